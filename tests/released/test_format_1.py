@@ -1,0 +1,69 @@
+"""Files of a released format open, and answer as they did when they were written."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_equal
+
+from pyro_dropout import _archive, load
+
+DATA = Path(__file__).parent.parent / "data"
+RECORD = json.loads((DATA / "tables_format_1.json").read_text())
+MORE = json.loads((DATA / "more_tables_format_1.json").read_text())
+
+
+@pytest.mark.parametrize("name", ["classifier", "regressor", "counts"])
+def test_a_file_of_format_1_answers_the_same(name):
+    model, rows, expected = (
+        load(DATA / f"{name}_format_1.pdo"),
+        pd.DataFrame(RECORD["rows"]),
+        RECORD[name],
+    )
+    if name == "classifier":
+        predicted = model.predict_proba(rows)
+    else:
+        extra = {"offset": 0} if name == "counts" else {}
+        predicted = [model.predict(rows, **extra), *model.predict_interval(rows, **extra)]
+    assert_allclose(predicted, expected["predicted"], rtol=1e-6)
+    assert_allclose(model.keep_prob_, expected["keep_prob"])
+    assert_allclose(model.summary()["upper"], expected["upper"])
+    assert model.credible_sets()["members"].tolist() == expected["sets"]
+
+
+@pytest.mark.filterwarnings("ignore:The evidence favours many")
+@pytest.mark.parametrize("name", ["group_slab", "student_t", "exposure", "words"])
+def test_each_kind_of_member_in_format_1_answers_the_same(name):
+    model, expected = load(DATA / f"{name}_format_1.pdo"), MORE[name]
+    if name == "words":
+        rows = [np.isin(np.arange(model.n_features_in_), words) for words in expected["rows"]]
+        predicted = model.predict_proba(rows)
+    else:
+        rows, extra = pd.DataFrame(expected["rows"]), expected["keywords"]
+        predicted = [model.predict(rows, **extra), *model.predict_interval(rows, **extra)]
+    assert_allclose(predicted, expected["predicted"], rtol=1e-6)
+    assert_allclose(model.keep_prob_, expected["keep_prob"])
+    assert_allclose(model.summary()["upper"], expected["upper"])
+    assert model.credible_sets()["members"].tolist() == expected["sets"]
+    assert (model.notices_, model.term_names_[:12]) == (expected["notices"], expected["terms"])
+
+
+def fields(state, path=()):
+    """Return each value of a saved state, by its path."""
+    if isinstance(state, dict) or path == ("members",):
+        items = state.items() if isinstance(state, dict) else enumerate(state)
+        return {at: v for key, item in items for at, v in fields(item, (*path, key)).items()}
+    return {path: state}
+
+
+@pytest.mark.parametrize("path", sorted(DATA.glob("*.pdo")), ids=lambda path: path.stem)
+def test_saving_a_loaded_file_writes_every_field_as_it_was(path, tmp_path):
+    load(path).save(tmp_path / "again.pdo")
+    before, again = (fields(_archive.read(file)[1]) for file in (path, tmp_path / "again.pdo"))
+    before.pop(("params", "device"), None)  # A model always comes back on the CPU.
+    assert_equal({at: again[at] for at in before}, before)
+    # The oldest files lack a few arguments, which then take their defaults.
+    added = again.keys() - before.keys()
+    assert all({"parameters", "params", "arguments"} & {*at} for at in added)
