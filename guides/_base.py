@@ -13,9 +13,9 @@ from pyro.infer.autoguide import AutoGuide
 from pyro.poutine.runtime import get_plates
 from torch import Tensor
 
-from pyro_dropout._masks import MaskSite, mask_distribution
-from pyro_dropout._params import Curvature
-from pyro_dropout._runtime import isolated
+from pyro_dropout._core.masks import MaskSite, mask_distribution
+from pyro_dropout._core.protocols import Curvature, DeclaresMasks
+from pyro_dropout._core.runtime import isolated
 from pyro_dropout.guides._baseline import Baselines
 from pyro_dropout.guides._rates import Rates
 from pyro_dropout.guides._sites import choose_masks, find_masks
@@ -59,8 +59,8 @@ class MaskGuide(AutoGuide):
         self.masks: dict[str, MaskSite] = {}
         self._baselines = Baselines()
         self._calls_checked: set[Any] = set()
-        self._declared = hasattr(model, "mask_sites")
-        if hasattr(model, "mask_sites"):
+        self._declared = isinstance(model, DeclaresMasks)
+        if isinstance(model, DeclaresMasks):
             self._adopt({site.name: site for site in model.mask_sites()})
 
     def site_keep_prob(self, site: MaskSite) -> Tensor:

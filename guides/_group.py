@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyro_dropout._masks import MaskSite
+from pyro_dropout._core.masks import MaskSite
 from pyro_dropout.guides._base import MaskGuide
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pyro_dropout._masks import MaskSite
-from pyro_dropout._params import ParamModule, assign
+from pyro_dropout._core.masks import MaskSite
+from pyro_dropout._core.params import ParamModule, assign
 
 #: Rates stepped as probabilities are clipped this far inside (0, 1), where the score is finite.
 MARGIN = 1e-3

@@ -5,7 +5,7 @@ from typing import Any
 
 from pyro.poutine.util import site_is_subsample
 
-from pyro_dropout._masks import MaskSite, bernoulli_probs
+from pyro_dropout._core.masks import MaskSite, bernoulli_probs
 
 
 def find_masks(trace: Any) -> dict[str, MaskSite]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from pyro_dropout._masks import MaskSite
+from pyro_dropout._core.masks import MaskSite
 from pyro_dropout.guides._base import MaskGuide
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from pyro_dropout._checks import check_choice
-from pyro_dropout._masks import MaskSite
+from pyro_dropout._core.checks import check_choice
+from pyro_dropout._core.masks import MaskSite
 from pyro_dropout.guides._base import MaskGuide
 
 

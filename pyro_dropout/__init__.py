@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pyro_dropout._comparison import compare as compare
-    from pyro_dropout._design import Stream as Stream
-    from pyro_dropout._elbo import FastELBO as FastELBO
+    from pyro_dropout._data.design import Stream as Stream
     from pyro_dropout._estimators.classifier import DropoutClassifier as DropoutClassifier
     from pyro_dropout._estimators.loading import load as load
     from pyro_dropout._estimators.regressor import DropoutRegressor as DropoutRegressor
     from pyro_dropout._estimators.var import DropoutVAR as DropoutVAR
-    from pyro_dropout._fit import fit as fit
+    from pyro_dropout._evaluation.comparison import compare as compare
+    from pyro_dropout._inference.elbo import FastELBO as FastELBO
+    from pyro_dropout._inference.loop import fit as fit
     from pyro_dropout._layers import MaskedLinear as MaskedLinear
     from pyro_dropout._layers.activations import activate as activate
     from pyro_dropout._models.glm import GLM as GLM
@@ -23,15 +23,15 @@ _HOMES = {
     "DropoutClassifier": "_estimators.classifier",
     "DropoutRegressor": "_estimators.regressor",
     "DropoutVAR": "_estimators.var",
-    "FastELBO": "_elbo",
+    "FastELBO": "_inference.elbo",
     "GLM": "_models.glm",
     "MLP": "_models.mlp",
     "MaskedLinear": "_layers",
-    "Stream": "_design",
+    "Stream": "_data.design",
     "VAR": "_models.var",
     "activate": "_layers.activations",
-    "compare": "_comparison",
-    "fit": "_fit",
+    "compare": "_evaluation.comparison",
+    "fit": "_inference.loop",
     "load": "_estimators.loading",
 }
 

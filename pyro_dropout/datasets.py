@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyro_dropout._checks import check_count
+from pyro_dropout._core.checks import check_count
 
 __all__ = ["make_maeda"]
 

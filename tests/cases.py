@@ -5,7 +5,7 @@ import torch
 from torch import distributions
 
 from pyro_dropout import GLM, guides
-from pyro_dropout._design import as_design
+from pyro_dropout._data.design import as_design
 from tests import oracle
 
 LIKELIHOODS = ["bernoulli", "categorical", "normal", "student_t", "poisson", "negative_binomial"]

@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from pyro_dropout import GLM, compare
-from pyro_dropout._comparison import make_folds
+from pyro_dropout._evaluation.comparison import make_folds
 from pyro_dropout.guides import FixedGuide, FORGuide
 
 RNG = np.random.default_rng(0)

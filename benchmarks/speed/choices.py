@@ -12,11 +12,11 @@ import torch
 from benchmarks.speed.measuring import Row, measure
 from benchmarks.speed.sparse import documents
 from pyro_dropout import GLM, fit
-from pyro_dropout._design import DenseDesign, SparseDesign
-from pyro_dropout._fit.lbfgs import LBFGS, flatten, load
-from pyro_dropout._fit.problem import Problem
-from pyro_dropout._fit.rows import Rows
-from pyro_dropout._fit.running import Run
+from pyro_dropout._data.design import DenseDesign, SparseDesign
+from pyro_dropout._inference.lbfgs import LBFGS, flatten, load
+from pyro_dropout._inference.problem import Problem
+from pyro_dropout._inference.rows import Rows
+from pyro_dropout._inference.running import Run
 from pyro_dropout.datasets import make_maeda
 from pyro_dropout.guides import FORGuide
 

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from pyro_dropout._cli.messages import one_line
-from pyro_dropout._files.text import count, listing, quote
+from pyro_dropout._core.words import count, listing, quote
 
 FEWEST_INPUTS = 5
 MOST_LINES = 30

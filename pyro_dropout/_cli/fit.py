@@ -8,7 +8,7 @@ from pyro_dropout._cli import options
 from pyro_dropout._cli.messages import BadInput, on_terminal, say
 
 if TYPE_CHECKING:
-    from pyro_dropout._files import Examples, Table
+    from pyro_dropout._cli.files import Examples, Table
 
 _COUNTS = ("poisson", "negative-binomial")
 MOST_NOTICES = 10
@@ -82,7 +82,7 @@ def fit(
     Limits: 500 MB, 25 million cells (a category counts once for each level), 1,000 levels in a
     category and 100 classes.
     """
-    from pyro_dropout import _files
+    from pyro_dropout._cli import files
 
     options.check_outputs([data], out=out, report=report, summary=summary)
     if task == "classification" and (likelihood or exposure):
@@ -93,7 +93,7 @@ def fit(
     table = options.read(data, **reading)
     named = {"weight": weight, "exposure": exposure, "group": group}
     roles = {role: table.find(name, f"--{role}") for role, name in named.items() if name}
-    examples = _files.for_fit(
+    examples = files.for_fit(
         table,
         target,
         task="regression" if likelihood or exposure else task,
@@ -111,10 +111,15 @@ def fit(
     if examples.task == "regression":
         settings["likelihood"] = _likelihood(table, examples, likelihood, bool(exposure))
     per_row = options.per_row(table, roles.get("weight"), roles.get("exposure"))
-    groups = _files.group_labels(table, roles["group"]) if group else None
+    groups = files.group_labels(table, roles["group"]) if group else None
     X, y = examples.X, examples.y
     how = "as asked" if task or likelihood or exposure else "inferred; --task chooses another"
-    say([f"Task: {examples.task} ({how}). {y.name!r} has {examples.reason}.", *table.notices])
+    say(
+        [
+            f"Task: {examples.task} ({how}). {y.name!r} has {examples.reason}.",
+            *table.notices.texts(),
+        ]
+    )
 
     from pyro_dropout import DropoutClassifier, DropoutRegressor
     from pyro_dropout._cli.findings import findings
@@ -133,10 +138,10 @@ def fit(
         model.save(out)
         say([f"Saved the model to {out}."])
     if summary:
-        _files.write_csv(model.summary().reset_index(), summary)
+        files.write_csv(model.summary().reset_index(), summary)
         say([f"Wrote the summary to {summary}."])
     if report:
-        notes = [f"The data are from {table.name}.", *table.notices]
+        notes = [f"The data are from {table.name}.", *table.notices.texts()]
         model.report(X, y, report, cv=folds, groups=groups, fdr=fdr, notes=notes, **per_row)
         say([f"Wrote the report to {report}."])
     click.echo(findings(model, len(y), fdr))
@@ -154,12 +159,12 @@ def _inputs(table: "Table", examples: "Examples", names: tuple[str, ...]) -> lis
 
 
 def _likelihood(table: "Table", examples: "Examples", asked: str | None, exposed: bool) -> str:
-    from pyro_dropout import _files
+    from pyro_dropout._cli import files
 
     name, y = str(examples.y.name), examples.y.to_numpy()
-    if asked is None and (exposed or _files.looks_like_counts(y)):
+    if asked is None and (exposed or files.looks_like_counts(y)):
         asked = "negative-binomial"
         table.note(f"Modelled {name!r} as counts; --likelihood chooses another model.")
     if asked in _COUNTS:
-        _files.check_counts(table, name, y)
+        files.check_counts(table, name, y)
     return (asked or "normal").replace("-", "_")

@@ -10,7 +10,7 @@ from pyro_dropout._cli.messages import BadInput, on_terminal, say
 if TYPE_CHECKING:
     import pandas as pd
 
-    from pyro_dropout._files import Table
+    from pyro_dropout._cli.files import Table
 
 TRANSFORMS = ("none", "log", "diff", "log_diff", "diff2", "log_diff2")
 MAX_COEFFICIENTS = 1_000_000
@@ -67,12 +67,12 @@ def forecast(
     \b
       pyro-dropout forecast series.csv --lags 4 --steps 8
     """
-    from pyro_dropout import _files
+    from pyro_dropout._cli import files
 
     options.check_outputs([data], out=out, report=report, edges=edges)
     table = options.read(data, **reading)
     inputs = table.find_all(exog, "--exog")
-    frame = _files.for_forecast(
+    frame = files.for_forecast(
         table,
         date=date,
         date_format=date_format,
@@ -88,16 +88,16 @@ def forecast(
     model = DropoutVAR(
         lags, transform=kinds, hidden_layer_sizes=hidden, progress=on_terminal(), random_state=seed
     ).fit(history, past)
-    say([*table.notices, *model.notices_, _strongest(model.edges(), history.shape[1])])
+    notes = table.notices.texts()
+    say([*notes, *model.notices_, _strongest(model.edges(), history.shape[1])])
     results = _rows(model.forecast(steps, exog_future=future), level, frame.index.name)
     if edges:
-        _files.write_csv(model.edges(min_prob=0), edges)
+        files.write_csv(model.edges(min_prob=0), edges)
         say([f"Wrote the edges to {edges}."])
     if report:
-        given = {"exog": past, "exog_future": future, "steps": steps, "notes": table.notices}
-        model.report(history, report, **given)
+        model.report(history, report, exog=past, exog_future=future, steps=steps, notes=notes)
         say([f"Wrote the report to {report}."])
-    _files.write_csv(results, out)
+    files.write_csv(results, out)
 
 
 def _split(frame: "pd.DataFrame", inputs: list[str], steps: int) -> tuple[Any, Any, Any]:
@@ -137,7 +137,7 @@ def _transforms(table: "Table", history: "pd.DataFrame", asked: tuple[str, ...])
 
 
 def _check_size(history: "pd.DataFrame", lags: int, steps: int) -> None:
-    from pyro_dropout._files.options import check_cells
+    from pyro_dropout._cli.files.options import check_cells
 
     rows, width = history.shape
     advice = "Choose fewer with --series, or lower"

@@ -9,7 +9,7 @@ import click
 from pyro_dropout._cli.messages import BadInput
 
 if TYPE_CHECKING:
-    from pyro_dropout._files import Table
+    from pyro_dropout._cli.files import Table
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -98,7 +98,7 @@ def reading(command: Command) -> Command:
 
 
 def read(path: str, decimal: str | None, **given: Any) -> "Table":
-    from pyro_dropout._files import ReadOptions, read_table
+    from pyro_dropout._cli.files import ReadOptions, read_table
 
     mark = decimal and {"point": ".", "comma": ","}[decimal]
     return read_table(path, ReadOptions(decimal=mark, **given))
@@ -108,7 +108,7 @@ def per_row(table: "Table", weight: str | None, exposure: str | None) -> dict[st
     """The estimators' keywords for these columns."""
     import numpy as np
 
-    from pyro_dropout._files import amounts
+    from pyro_dropout._cli.files import amounts
 
     keywords = {}
     if weight:

@@ -10,7 +10,7 @@ from pyro_dropout._cli.messages import BadInput, say
 if TYPE_CHECKING:
     import pandas as pd
 
-    from pyro_dropout._files import Table
+    from pyro_dropout._cli.files import Table
 
 
 @click.command()
@@ -40,7 +40,8 @@ def predict(
     """
     import pandas as pd
 
-    from pyro_dropout import _files, load
+    from pyro_dropout import load
+    from pyro_dropout._cli import files
 
     options.check_outputs([model, data], out=out)
     fitted = load(model)
@@ -51,23 +52,23 @@ def predict(
     table = options.read(data, **reading)
     table.thousands_points = remembered.get("thousands_points", False)
     names = fitted.columns_.names
-    X = _files.for_predict(table, names, fitted.columns_.levels)
-    copied = _files.identifiers(table, names, keep)
+    X = files.for_predict(table, names, fitted.columns_.levels)
+    copied = files.identifiers(table, names, keep)
     if exposure and getattr(fitted, "likelihood", None) not in ("poisson", "negative_binomial"):
         raise BadInput(f"--exposure is for counts, and {model} is not a model of counts.")
     if exposure := exposure or remembered.get("exposure"):
         exposure = table.find(exposure, "the exposure of each count")
     per_row = options.per_row(table, None, exposure)
-    say([*_cautions(table, X, remembered.get("percentages", [])), *table.notices])
+    say([*_cautions(table, X, remembered.get("percentages", [])), *table.notices.texts()])
 
     classifies = hasattr(fitted, "classes_")
     results = _classes(fitted, X) if classifies else _values(fitted, X, level, per_row)
     copied = copied.rename(columns=lambda name: f"{name} (input)" if name in results else name)
-    _files.write_csv(pd.concat([copied, results], axis=1), out)
+    files.write_csv(pd.concat([copied, results], axis=1), out)
 
 
 def _cautions(table: "Table", X: "pd.DataFrame", percentages: list[str]) -> list[str]:
-    from pyro_dropout._files.text import count, quote
+    from pyro_dropout._core.words import count, quote
 
     cautions = [
         f"Warning: {quote(name)} held percentages in the fit, and has no % signs here, so "

@@ -1,7 +1,5 @@
 """What the classifier and the regressor share: their arguments, the fit, and its record."""
 
-import secrets
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -9,14 +7,15 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from pyro_dropout._averaging.ensemble import fit_ensemble
-from pyro_dropout._averaging.linear import GUIDES, fit_single
-from pyro_dropout._averaging.member import Member
-from pyro_dropout._averaging.mixture import NEGLIGIBLE, Mixture
-from pyro_dropout._averaging.network import fit_networks
-from pyro_dropout._averaging.task import Task
-from pyro_dropout._checks import check_choice, check_count
-from pyro_dropout._design import Design
+from pyro_dropout._core.checks import check_choice, check_count
+from pyro_dropout._core.runtime import check_device, isolated, seed_of
+from pyro_dropout._data.design import Design
+from pyro_dropout._ensemble.ensemble import fit_ensemble
+from pyro_dropout._ensemble.linear import GUIDES, fit_single
+from pyro_dropout._ensemble.member import Member
+from pyro_dropout._ensemble.mixture import NEGLIGIBLE, Mixture
+from pyro_dropout._ensemble.network import fit_networks
+from pyro_dropout._ensemble.task import Task
 from pyro_dropout._estimators import streaming
 from pyro_dropout._estimators.cautions import flag_correlated_targets
 from pyro_dropout._estimators.encoding import NEVER, Encoding
@@ -24,7 +23,6 @@ from pyro_dropout._estimators.findings import Findings
 from pyro_dropout._estimators.network import Networks
 from pyro_dropout._estimators.reporting import Reporting
 from pyro_dropout._estimators.table_state import TableState
-from pyro_dropout._runtime import check_device, isolated
 from pyro_dropout._selection import Selection, analyse
 from pyro_dropout._tables import Target
 from pyro_dropout.guides import FORGuide
@@ -228,16 +226,7 @@ class TableEstimator(Findings, Networks, Reporting, TableState, BaseEstimator):
         check_device(self.device)
 
     def _seed(self) -> int:
-        state = self.random_state
-        if state is None:
-            return secrets.randbits(31)
-        if isinstance(state, np.random.RandomState):
-            return int(state.randint(2**31))
-        if not (isinstance(state, Integral) and 0 <= int(state) < 2**32):
-            raise ValueError(
-                f"random_state must be from 0 to 2**32 - 1, a RandomState or None; got {state!r}."
-            )
-        return int(state)
+        return seed_of(self.random_state)
 
     def _fit_options(self) -> dict[str, Any]:
         """Return the keywords of `fit` that the user set."""

@@ -1,11 +1,10 @@
 """Warnings about tables on which a linear fit's findings cannot be trusted."""
 
-import warnings
-
 import numpy as np
 
-from pyro_dropout._averaging.mixture import Mixture
-from pyro_dropout._averaging.task import Task
+from pyro_dropout._core.notices import warn
+from pyro_dropout._ensemble.mixture import Mixture
+from pyro_dropout._ensemble.task import Task
 from pyro_dropout._tables import Columns, Scaling
 
 _MIN_ROWS = 50
@@ -26,10 +25,7 @@ def flag_extreme_values(
     if len(low) > n_rows:  # Among so many columns some always do.
         return
     others = f" (and {len(inputs) - 1} more)" if len(inputs) > 1 else ""
-    warnings.warn(
-        f"Column {columns.names[inputs[0]]!r}{others}: {text} Correct it, clip it or take logs.",
-        stacklevel=6,
-    )
+    warn(f"Column {columns.names[inputs[0]]!r}{others}: {text} Correct it, clip it or take logs.")
 
 
 def flag_correlated_targets(mixture: Mixture, task: Task) -> None:
@@ -40,9 +36,8 @@ def flag_correlated_targets(mixture: Mixture, task: Task) -> None:
     errors = errors / np.linalg.norm(errors, axis=0).clip(min=1e-300)
     by_chance = (1 + (errors.shape[1] / len(errors)) ** 0.5) ** 2
     if np.linalg.norm(errors, 2) ** 2 > 1.3 * by_chance:
-        warnings.warn(
+        warn(
             "The targets' errors are correlated, and the model takes them to be independent. Keep "
             "probabilities will be too sure, and select will exceed its fdr. For findings, fit "
-            "each target alone, or their principal components.",
-            stacklevel=5,
+            "each target alone, or their principal components."
         )

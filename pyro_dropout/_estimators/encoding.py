@@ -1,6 +1,5 @@
 """From the user's X and y to a `Task`, and the record that leads back to names and units."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -11,8 +10,9 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from pyro_dropout._averaging.task import Task
-from pyro_dropout._design import DenseDesign, Design, SparseDesign, as_tensor
+from pyro_dropout._core.notices import warn
+from pyro_dropout._data.design import DenseDesign, Design, SparseDesign, as_tensor
+from pyro_dropout._ensemble.task import Task
 from pyro_dropout._estimators.cautions import flag_extreme_values
 from pyro_dropout._tables import (
     Columns,
@@ -185,10 +185,9 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     if not weight.any():
         raise ValueError("sample_weight is zero in every row, which leaves nothing to fit.")
     if weight.max() < 0.5:
-        warnings.warn(
+        warn(
             f"A weight counts as so many repeats of its row, so these {n_rows:,} rows carry the "
-            f"evidence of {weight.sum():.3g}. For relative weights, divide them by their mean.",
-            stacklevel=4,
+            f"evidence of {weight.sum():.3g}. For relative weights, divide them by their mean."
         )
     return weight
 
@@ -202,10 +201,9 @@ def implies_intercept(columns: Columns, low: np.ndarray, high: np.ndarray) -> bo
     if found:
         text = "It implies an intercept, so one is fitted, and reported in intercept_."
         columns.note(found[0], text)
-        warnings.warn(
+        warn(
             f"fit_intercept=False, but {columns.names[found[0]]!r} is a constant or a "
-            f"category. {text}",
-            stacklevel=5,
+            f"category. {text}"
         )
     return bool(found)
 
@@ -248,7 +246,7 @@ def without_redundant(
     for term in scaling.used[redundant]:
         text = f"{names[term]!r} is redundant among the always_keep columns, and gets no effect."
         columns.note(int(columns.term_input[term]), text)
-        warnings.warn(text, stacklevel=4)
+        warn(text)
     return scaling.subset(~np.isin(np.arange(len(is_kept)), redundant))
 
 

@@ -1,6 +1,5 @@
 """What a fitted table estimator says about its inputs."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,8 @@ import pandas as pd
 from scipy.special import ndtri
 from sklearn.utils.validation import check_is_fitted
 
-from pyro_dropout._checks import check_fraction
+from pyro_dropout._core.checks import check_fraction
+from pyro_dropout._core.notices import warn
 from pyro_dropout._estimators.encoding import ALWAYS, NEVER, Encoding
 from pyro_dropout._selection import Selection, control_fdr
 
@@ -43,10 +43,9 @@ class Findings:
         positions = self._selected(fdr)
         self._warn_if_dense()
         if not (self._encoding.input_mask[positions] >= 0).any() and self._sets(0.95):
-            warnings.warn(
+            warn(
                 "No single input stands out, because correlated ones share their probability. "
-                "See credible_sets() for groups of which one matters.",
-                stacklevel=2,
+                "See credible_sets() for groups of which one matters."
             )
         return self._names(positions)
 
@@ -161,11 +160,10 @@ class Findings:
 
     def _warn_if_dense(self) -> None:
         if self._favours_dense():
-            warnings.warn(
+            warn(
                 "The evidence favours many small effects (dense_weight_ is "
                 f"{self.dense_weight_:.2f}), so inputs with a low keep probability may still "
-                "help to predict.",
-                stacklevel=3,
+                "help to predict."
             )
 
     def _note(self, position: int) -> str:

@@ -4,8 +4,8 @@ import os
 from importlib import import_module
 from typing import Any
 
-from pyro_dropout import _archive
-from pyro_dropout._runtime import isolated
+from pyro_dropout._core import archive
+from pyro_dropout._core.runtime import isolated
 
 _MODULES = {
     "DropoutClassifier": "classifier",
@@ -29,7 +29,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     ...     load(f"{folder}/model.pdo").n_features_in_
     1
     """
-    kind, state = _archive.read(path)
+    kind, state = archive.read(path)
     if kind not in _MODULES:
         raise ValueError(
             f"{os.fspath(path)} holds a {kind!r}, which this release does not know: "

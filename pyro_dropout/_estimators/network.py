@@ -1,13 +1,12 @@
 """What the table estimators offer only when they have hidden layers."""
 
-import warnings
-
 import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from pyro_dropout._averaging.member import Member
+from pyro_dropout._core.notices import warn
+from pyro_dropout._ensemble.member import Member
 from pyro_dropout._estimators.encoding import Encoding
 from pyro_dropout._models.mlp import plain_linear
 
@@ -85,10 +84,9 @@ class Networks:
         shifts = weight[:, scaling.used] * scaling.centre
         net[0] = _linear(weight, net[0].bias.numpy() - shifts.sum(1))
         if abs(shifts).max(initial=0) * torch.finfo(dtype).eps > 1e-3:
-            warnings.warn(
+            warn(
                 f"Some inputs lie too far from 0, for their spread, to be centred in {dtype}. "
-                "Pass dtype=torch.float64.",
-                stacklevel=2,
+                "Pass dtype=torch.float64."
             )
 
         means = slice(lead.model.likelihood.n_outputs)  # Further columns are the noise's.

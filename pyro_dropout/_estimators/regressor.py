@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
-from pyro_dropout._checks import check_choice, check_fraction
-from pyro_dropout._design import as_tensor
+from pyro_dropout._core.checks import check_choice, check_fraction
+from pyro_dropout._data.design import as_tensor
 from pyro_dropout._estimators.base import ATTRIBUTES, PARAMETERS, TableEstimator
 from pyro_dropout._tables import Target
 

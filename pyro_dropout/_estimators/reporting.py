@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from pyro_dropout._checks import check_count, check_fraction
-from pyro_dropout._diagnostics import to_inference_data
+from pyro_dropout._core.checks import check_count, check_fraction
 from pyro_dropout._estimators.reporting_draws import Rows, inference_groups
+from pyro_dropout._inference.export import to_inference_data
 
 
 class Reporting:
@@ -94,7 +94,7 @@ class Reporting:
         """
         # Importing matplotlib and the templates takes a second.
         from pyro_dropout._estimators.reporting_page import page_results
-        from pyro_dropout._report import write_table_report
+        from pyro_dropout._evaluation.report import write_table_report
 
         check_is_fitted(self)
         check_fraction("fdr", fdr)

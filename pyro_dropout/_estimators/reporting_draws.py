@@ -5,10 +5,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from pyro_dropout._averaging.draws import draw, prior_masks
-from pyro_dropout._comparison import Part
-from pyro_dropout._design import as_tensor
+from pyro_dropout._data.design import as_tensor
+from pyro_dropout._ensemble.draws import draw, prior_masks
 from pyro_dropout._estimators.encoding import read_weights
+from pyro_dropout._evaluation.comparison import Part
 from pyro_dropout._tables import as_table, per_row
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from pyro_dropout._estimators.encoding import ALWAYS
 from pyro_dropout._estimators.reporting_draws import Rows, input_names, simulate
 from pyro_dropout._estimators.reporting_refits import refit
-from pyro_dropout._report import Selection, TableResults, Training
+from pyro_dropout._evaluation.report import Selection, TableResults, Training
 
 LEVEL = 0.95
 SIMULATIONS = 300

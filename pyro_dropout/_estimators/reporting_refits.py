@@ -9,11 +9,11 @@ import pandas as pd
 from sklearn.base import is_classifier
 from tqdm.auto import tqdm
 
-from pyro_dropout._checks import check_count
-from pyro_dropout._comparison import Fold, clone_for_fold, make_folds
+from pyro_dropout._core.checks import check_count
 from pyro_dropout._estimators.reporting_draws import Rows
-from pyro_dropout._report import ClassForecasts, ValueForecasts
-from pyro_dropout._report.scores import LEVELS, QUOTED_LEVEL, Array
+from pyro_dropout._evaluation.comparison import Fold, clone_for_fold, make_folds
+from pyro_dropout._evaluation.report import ClassForecasts, ValueForecasts
+from pyro_dropout._evaluation.report.scores import LEVELS, QUOTED_LEVEL, Array
 
 FEWEST_ROWS = 10
 MOST_WIDTHS = 200

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 from sklearn.utils.validation import check_is_fitted
 
-from pyro_dropout import _archive
+from pyro_dropout._core import archive
 
 
 class Saving:
@@ -20,7 +20,7 @@ class Saving:
         The file holds no pickle. If the write fails, an earlier file at `path` stays whole.
         """
         check_is_fitted(self)
-        _archive.write(path, self._kind, self._get_state())
+        archive.write(path, self._kind, self._get_state())
 
     def _get_state(self) -> dict[str, Any]:
         raise NotImplementedError

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from pyro_dropout._atomic import atomic_write
-from pyro_dropout._averaging.task import Task
-from pyro_dropout._design import Design, Stream, StreamedDesign, Workers
-from pyro_dropout._design.streamed import as_numbers, standardise
+from pyro_dropout._core.atomic import atomic_write
+from pyro_dropout._data.design import Design, Stream, StreamedDesign, Workers
+from pyro_dropout._data.design.streamed import as_numbers, standardise
+from pyro_dropout._ensemble.task import Task
 from pyro_dropout._estimators.encoding import (
     Encoding,
     implies_intercept,

@@ -7,10 +7,11 @@ import pandas as pd
 import scipy.sparse
 import torch
 
-from pyro_dropout._design import Stream, Workers
-from pyro_dropout._design.statistics import ColumnStatistics
-from pyro_dropout._design.streamed import as_numbers, part_size
-from pyro_dropout._tables import Columns, cells
+from pyro_dropout._data import cells
+from pyro_dropout._data.design import Stream, Workers
+from pyro_dropout._data.design.streamed import as_numbers, part_size
+from pyro_dropout._data.scaling import ColumnStatistics
+from pyro_dropout._tables import Columns
 
 #: Medians, and the commonest level of a category, come from an even sample of this many cells.
 SAMPLE_CELLS = 2**22

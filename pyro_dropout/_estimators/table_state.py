@@ -1,13 +1,13 @@
 """A fitted table estimator as plain values and arrays."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from pyro_dropout._averaging.storage import member_from_state, member_state
+from pyro_dropout._core.notices import warn
+from pyro_dropout._ensemble.storage import member_from_state, member_state
 from pyro_dropout._estimators.encoding import Encoding
 from pyro_dropout._estimators.saving import Saving
 from pyro_dropout._selection import Selection, Signal
@@ -20,10 +20,9 @@ class TableState(Saving):
         where_it_ran = {"device": "cpu", "distributed": False, "checkpoint": None}
         parameters = {**self.get_params(deep=False), **where_it_ran}
         if callable(self.guide):
-            warnings.warn(
+            warn(
                 "A function cannot be saved. The loaded model predicts the same, "
-                "but its guide parameter is 'for': set it again before any new fit.",
-                stacklevel=3,
+                "but its guide parameter is 'for': set it again before any new fit."
             )
             parameters["guide"] = "for"
         if isinstance(self.random_state, np.random.RandomState):

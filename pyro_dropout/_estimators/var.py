@@ -9,11 +9,11 @@ import pandas as pd
 import torch
 from sklearn.utils.validation import check_is_fitted
 
-from pyro_dropout._checks import check_choice, check_count
-from pyro_dropout._estimators.var_base import seed_of
+from pyro_dropout._core.checks import check_choice, check_count
+from pyro_dropout._core.notices import Notices, warn
+from pyro_dropout._core.runtime import check_device, isolated, seed_of
 from pyro_dropout._estimators.var_reporting import SeriesReporting
 from pyro_dropout._models.var import VAR
-from pyro_dropout._runtime import check_device, isolated
 from pyro_dropout._series.findings import edge_table, summarise
 from pyro_dropout._series.notices import (
     about_columns,
@@ -22,7 +22,6 @@ from pyro_dropout._series.notices import (
     about_rows,
     about_stability,
     mostly_still,
-    warn_of,
 )
 from pyro_dropout._series.reading import Columns, Run, long_enough, read_runs, split_runs
 from pyro_dropout._series.system import System, Units
@@ -145,31 +144,32 @@ class DropoutVAR(SeriesReporting):
         exog : array or DataFrame, shape (time, n_exog), or a list of those, optional
             Inputs that act in their own period and are known ahead. They are never dropped.
         """
-        pairs, notices = split_runs(series, exog), list[str]()
+        pairs, notices = split_runs(series, exog), Notices()
         names = Columns.of(pairs[0][0], "series")
         inputs = Columns.of(pairs[0][1], "exog", beside=pairs[0][0])
         runs = read_runs(pairs, names, inputs, notices)
         self._fit_runs(runs, names, inputs, notices)
-        warn_of([*notices, self._instability])
+        notices.caution(self._instability)
+        notices.warn()
         return self
 
-    def _fit_runs(
-        self, runs: list[Run], names: Columns, inputs: Columns, notices: list[str]
-    ) -> Self:
+    def _fit_runs(self, runs: list[Run], names: Columns, inputs: Columns, notices: Notices) -> Self:
         arguments = self._model_arguments(len(names), len(inputs))
         transforms = Transforms(self.transform, names)
         runs = long_enough(runs, self.lags, transforms.depth, notices)
         units = Units.fit(runs, inputs, transforms, self.fit_intercept)
         standard = [units.standard(run) for run in runs]
-        asides = about_data(runs, standard, units)
-        notices += about_rows(standard, units, self.lags, self.occam)
-        notices += about_columns(runs, standard, units)
+        notices.caution(about_rows(standard, units, self.lags, self.occam))
+        for text in about_columns(runs, standard, units):
+            notices.caution(text)
+        for text in about_data(runs, standard, units):
+            notices.note(text)
         still = mostly_still(standard, units)
         if self.likelihood == "auto" and self.occam and still.any():
             arguments["likelihood"] = "normal"
             about = f"Shocks are taken to be Normal, because {names.listed(still)} seldom moved."
-            asides.append(about)
-        seed = seed_of(self.random_state)
+            notices.note(about)
+        seed = seed_of(self.random_state, 64)
         with isolated(seed):
             model = VAR(**arguments, correlated=False)
             # Networks take many steps, none of which needs the last digits.
@@ -184,8 +184,7 @@ class DropoutVAR(SeriesReporting):
         findings = summarise(system, x, seed)
         instability = about_stability(findings["unstable_share"], standard, units)
         findings["notices"] = [
-            *dict.fromkeys(notices),
-            *asides,
+            *notices.texts(),
             *filter(None, [about_mask(self.mask, len(names)), instability]),
         ]
         findings |= {"losses": np.array(posterior.losses), "converged": posterior.converged}
@@ -231,14 +230,14 @@ class DropoutVAR(SeriesReporting):
         if not (isinstance(min_prob, Real) and 0 <= float(min_prob) <= 1):
             raise ValueError(f"min_prob must lie between 0 and 1; got {min_prob!r}.")
         table = self._edge_table()
-        warn_of([self._shared_masks()])
+        warn(self._shared_masks())
         listed = (table["source"] != table["target"]) & (table["probability"] >= min_prob)
         return table[listed].reset_index(drop=True)
 
     def drivers(self, name: Any) -> pd.DataFrame:
         """Return every source of one series, its own past included, as `edges` lists them."""
         table = self._edge_table()
-        warn_of([self._shared_masks()])
+        warn(self._shared_masks())
         targets = table.index // len(self.names_)
         rows = table[targets == self._system.units.names.position(name)]
         return rows.drop(columns="target").set_index("source")
@@ -248,7 +247,7 @@ class DropoutVAR(SeriesReporting):
         from pyro_dropout.plots import plot_edges  # Importing matplotlib takes a second.
 
         self._check_selects()
-        warn_of([self._shared_masks()])
+        warn(self._shared_masks())
         return plot_edges(self.edge_prob_, names=self.names_, ax=ax)
 
     def _edge_table(self) -> pd.DataFrame:

@@ -2,15 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_random_state
 
-from pyro_dropout._checks import check_count
 from pyro_dropout._estimators.saving import Saving
 from pyro_dropout._series.dates import Calendar
 from pyro_dropout._series.reading import Run
@@ -87,12 +84,3 @@ class FittedSeries(Saving, BaseEstimator):
         pyro_objects = System(state["system"])  # A second copy, which the user is free to train.
         self.model_, self.guide_ = pyro_objects.model, pyro_objects.guide
         return self
-
-
-def seed_of(random_state: Any) -> int:
-    """Return a seed, without touching NumPy's global generator."""
-    if isinstance(random_state, Integral):
-        check_count("random_state", random_state, minimum=0)
-        return int(random_state)
-    source = np.random.RandomState() if random_state is None else random_state
-    return int(check_random_state(source).randint(2**31 - 1))

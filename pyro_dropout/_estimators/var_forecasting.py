@@ -9,9 +9,11 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from pyro_dropout._checks import check_count
-from pyro_dropout._estimators.var_base import PLOTTED_ROWS, FittedSeries, seed_of
-from pyro_dropout._series.notices import about_history, warn_of
+from pyro_dropout._core.checks import check_count
+from pyro_dropout._core.notices import Notices, warn
+from pyro_dropout._core.runtime import seed_of
+from pyro_dropout._estimators.var_base import PLOTTED_ROWS, FittedSeries
+from pyro_dropout._series.notices import about_history
 from pyro_dropout._series.reading import Run, about_future, read_exog, read_run
 from pyro_dropout._series.responses import variance_shares
 from pyro_dropout._series.results import Forecast, Responses, Simulation
@@ -55,7 +57,7 @@ class Forecasting(FittedSeries):
             ``paths``, ``index`` and ``plot(name)``.
         """
         seed = self._check_call(steps, num_samples, random_state)
-        system, run, notices = self._system, self._run, list[str]()
+        system, run, notices = self._system, self._run, Notices()
         names, inputs = system.units.names, system.units.inputs
         if history is not None:
             what = "history", "exog_history"
@@ -66,10 +68,11 @@ class Forecasting(FittedSeries):
             recent, lags = system.units.standard(system.recent(run)), system.model.lags
             if exog_history is None and len(inputs) and np.isnan(recent.values[lags:]).any():
                 raise ValueError("history ends with gaps, and filling them needs exog_history.")
-            notices += about_history(recent, system.units, lags)
+            notices.caution(about_history(recent, system.units, lags))
         forecast = self._simulate(run, steps, exog_future, num_samples, seed)
-        notices += about_future(exog_future, inputs, forecast.index, system.n_rows)
-        warn_of([*notices, self._instability])
+        notices.caution(about_future(exog_future, inputs, forecast.index, system.n_rows))
+        notices.caution(self._instability)
+        notices.warn()
         return forecast
 
     def _simulate(self, run: Run, steps: int, exog_future: Any, count: int, seed: int) -> Forecast:
@@ -118,7 +121,7 @@ class Forecasting(FittedSeries):
         if order is not None and not orth:
             raise ValueError("order applies only to orthogonalised responses: pass orth=True.")
         paths = self._responses(steps, self._positions(order) if orth else None, num_samples, seed)
-        warn_of([self._instability])
+        warn(self._instability)
         return Responses(
             (paths.cumsum(1) if cumulative else paths).numpy(), self._system.units.names
         )
@@ -143,7 +146,7 @@ class Forecasting(FittedSeries):
         """
         seed = self._check_call(steps, num_samples, random_state)
         paths = self._responses(steps - 1, self._positions(order), num_samples, seed)
-        warn_of([self._instability])
+        warn(self._instability)
         return Simulation(variance_shares(paths).numpy(), self._system.units.names)
 
     def _responses(self, steps: int, order: list[int] | None, count: int, seed: int) -> Tensor:
@@ -163,4 +166,4 @@ class Forecasting(FittedSeries):
         check_is_fitted(self)
         check_count("steps", steps)
         check_count("num_samples", num_samples)
-        return self._seed if random_state is None else seed_of(random_state)
+        return self._seed if random_state is None else seed_of(random_state, 64)

@@ -12,14 +12,15 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from pyro_dropout._checks import check_count
-from pyro_dropout._diagnostics import to_inference_data
+from pyro_dropout._core.checks import check_count
+from pyro_dropout._core.notices import Notices
 from pyro_dropout._estimators.var_forecasting import NUM_PATHS, Forecasting
+from pyro_dropout._inference.export import to_inference_data
 from pyro_dropout._series.inference_data import inference_groups
 from pyro_dropout._series.reading import Run, long_enough, read_runs, split_runs
 
 if TYPE_CHECKING:
-    from pyro_dropout._report import Backtest
+    from pyro_dropout._evaluation.report import Backtest
 
 #: Draws behind each response and each held-out forecast on the page.
 DRAWS = 500
@@ -80,7 +81,7 @@ class SeriesReporting(Forecasting):
             More sentences on what was done to the data.
         """
         # Importing matplotlib and the templates takes a second.
-        from pyro_dropout._report import SeriesResults, Training, write_series_report
+        from pyro_dropout._evaluation.report import SeriesResults, Training, write_series_report
 
         check_count("steps", steps)
         runs, system = self._read(series, exog), self._system
@@ -112,11 +113,11 @@ class SeriesReporting(Forecasting):
     def _read(self, series: Any, exog: Any) -> list[Run]:
         check_is_fitted(self)
         units = self._system.units
-        runs = read_runs(split_runs(series, exog), units.names, units.inputs, [])
-        return long_enough(runs, self._system.model.lags, units.transforms.depth, [])
+        runs = read_runs(split_runs(series, exog), units.names, units.inputs, Notices())
+        return long_enough(runs, self._system.model.lags, units.transforms.depth, Notices())
 
     def _likeliest_responses(self, run: Run, steps: int) -> dict[tuple[int, int], np.ndarray]:
-        from pyro_dropout._report.series import LIKELY, MOST_RESPONSES, ranked_edges
+        from pyro_dropout._evaluation.report.series import LIKELY, MOST_RESPONSES, ranked_edges
 
         ranked = [] if self._refusal else ranked_edges(self.edge_prob_)[:MOST_RESPONSES]
         if not (edges := [edge for edge in ranked if self.edge_prob_[edge] > LIKELY]):
@@ -128,7 +129,7 @@ class SeriesReporting(Forecasting):
 
     def _backtest(self, runs: list[Run]) -> "Backtest | str":
         """Refit without the last periods of the last run, and forecast each one step ahead."""
-        from pyro_dropout._report import Backtest
+        from pyro_dropout._evaluation.report import Backtest
 
         last, units = runs[-1], self._system.units
         usable = len(last.levels) - self._system.model.lags - units.transforms.depth
@@ -142,7 +143,7 @@ class SeriesReporting(Forecasting):
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", ConvergenceWarning)
-                refit._fit_runs([*runs[:-1], earlier], units.names, units.inputs, [])
+                refit._fit_runs([*runs[:-1], earlier], units.names, units.inputs, Notices())
             system = refit._system
             pasts = [system.recent(last.rows(slice(row))) for row in range(split, split + held)]
         except ValueError as error:

@@ -9,8 +9,8 @@ from pyro.ops.provenance import detach_provenance, get_provenance, track_provena
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from pyro_dropout._checks import check_choice
-from pyro_dropout._moments import Moments
+from pyro_dropout._core.checks import check_choice
+from pyro_dropout._core.moments import Moments
 
 #: The activations known by name, as plain modules.
 ACTIVATIONS: dict[str, type[nn.Module]] = {"relu": nn.ReLU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh}

@@ -8,14 +8,21 @@ import torch
 from pyro import poutine
 from torch import Tensor, nn
 
-from pyro_dropout._checks import check_count
-from pyro_dropout._design import Design, as_design
+from pyro_dropout._core.checks import check_count
+from pyro_dropout._core.masks import (
+    MaskSite,
+    carries_variance,
+    penalise,
+    sample_global,
+    sample_mask,
+)
+from pyro_dropout._core.moments import Moments
+from pyro_dropout._core.params import ParamModule, assign
+from pyro_dropout._core.protocols import Curvature
+from pyro_dropout._data.design import Design, as_design
 from pyro_dropout._layers.groups import InputGroups
 from pyro_dropout._layers.priors import UNMASKED_SCALE, KeepPrior, Slab, occam_cost, slab_floor
 from pyro_dropout._layers.variance import masked_products, output_covariance
-from pyro_dropout._masks import MaskSite, carries_variance, penalise, sample_global, sample_mask
-from pyro_dropout._moments import Moments
-from pyro_dropout._params import Curvature, ParamModule, assign
 
 
 class MaskedLinear(ParamModule):

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pyro_dropout._masks import penalise
-from pyro_dropout._params import Curvature, ParamModule, assign
+from pyro_dropout._core.masks import penalise
+from pyro_dropout._core.params import ParamModule, assign
+from pyro_dropout._core.protocols import Curvature
 
 #: Under complete separation tau would grow without end. In standardised units, 5 is ample.
 MAX_SLAB_SCALE = 5.0

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pyro_dropout._design import Design
+from pyro_dropout._data.design import Design
 from pyro_dropout._layers.groups import InputGroups
 
 

@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyro_dropout._checks import check_count
-from pyro_dropout._design import Design, as_design, as_tensor
+from pyro_dropout._core.checks import check_count
+from pyro_dropout._core.masks import MaskSite
+from pyro_dropout._core.moments import Moments
+from pyro_dropout._core.params import ParamModule
+from pyro_dropout._data.design import Design, as_design, as_tensor
 from pyro_dropout._layers import MaskedLinear
-from pyro_dropout._masks import MaskSite
-from pyro_dropout._moments import Moments
-from pyro_dropout._params import ParamModule
 from pyro_dropout.likelihoods import Categorical, Likelihood
 
 

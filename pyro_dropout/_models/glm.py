@@ -6,11 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyro_dropout._design import Design
+from pyro_dropout._core.moments import Moments
+from pyro_dropout._core.params import assign
+from pyro_dropout._core.protocols import Curvature
+from pyro_dropout._data.design import Design
 from pyro_dropout._layers import MaskedLinear
 from pyro_dropout._models.base import TableModel
-from pyro_dropout._moments import Moments
-from pyro_dropout._params import Curvature, assign
 from pyro_dropout.likelihoods import Likelihood, _resolve
 
 #: The logits' covariance costs classes^2 / 2 passes over x; beyond this it is left out.

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pyro_dropout._checks import check_choice, check_count, check_fraction
-from pyro_dropout._design import Design
+from pyro_dropout._core.checks import check_choice, check_count, check_fraction
+from pyro_dropout._core.moments import Moments
+from pyro_dropout._core.params import assign
+from pyro_dropout._data.design import Design
 from pyro_dropout._layers import MaskedLinear
 from pyro_dropout._layers.activations import ACTIVATIONS, activate
 from pyro_dropout._models.base import TableModel
-from pyro_dropout._moments import Moments
-from pyro_dropout._params import assign
 from pyro_dropout.likelihoods import Likelihood, _resolve
 
 

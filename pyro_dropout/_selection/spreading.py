@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import expit, softmax
 from torch import Tensor
 
-from pyro_dropout._design import Design
-from pyro_dropout._posterior import Posterior
+from pyro_dropout._data.design import Design
+from pyro_dropout._inference.posterior import Posterior
 from pyro_dropout._selection.conditional import Estimates
 from pyro_dropout._selection.result import Selection, Signal
 from pyro_dropout._selection.search import Search

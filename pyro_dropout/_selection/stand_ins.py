@@ -7,7 +7,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from pyro_dropout._design import Design, SparseDesign
+from pyro_dropout._data.design import Design, SparseDesign
 from pyro_dropout._selection.working import gram
 
 #: Spreading an effect over less correlated columns too would cost most of the power.

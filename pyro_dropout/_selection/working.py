@@ -8,9 +8,9 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from pyro_dropout._design import Design, SparseDesign
-from pyro_dropout._posterior import Posterior
-from pyro_dropout._posterior.expansion import derivatives
+from pyro_dropout._data.design import Design, SparseDesign
+from pyro_dropout._inference.expansion import derivatives
+from pyro_dropout._inference.posterior import Posterior
 
 _CELLS_PER_BLOCK = 4_000_000
 

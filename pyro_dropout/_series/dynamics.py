@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyro_dropout._inference.draws import draw_in_passes
 from pyro_dropout._models.var import VAR
 from pyro_dropout._models.var.designs import UnitDesign
-from pyro_dropout._posterior.draws import draw_in_passes
 
 #: A t has no mean once a log is undone, so no shock is drawn wider than this many scales.
 WIDEST_SHOCK = 6.0

@@ -8,7 +8,7 @@ import torch
 from scipy.special import expit
 from torch import Tensor
 
-from pyro_dropout._runtime import isolated
+from pyro_dropout._core.runtime import isolated
 from pyro_dropout._series.reading import Columns
 from pyro_dropout._series.system import System
 

@@ -1,13 +1,11 @@
 """What a user should be told about their series."""
 
-import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from pyro_dropout._series.dates import names_time
 from pyro_dropout._series.reading import Run, where
-from pyro_dropout._series.spacing import SORTED
 from pyro_dropout._series.system import Units
 from pyro_dropout._series.training import Standard
 from pyro_dropout._series.transforms import first_order
@@ -28,13 +26,6 @@ _TRANSFORMS = {
     "diff2": "second differences",
     "log_diff2": "second differences of logs",
 }
-
-
-def warn_of(notices: Iterable[str | None]) -> None:
-    """Warn the caller of an estimator's method. Sorting loses nothing, so it is only noted."""
-    for notice in dict.fromkeys(notices):
-        if notice not in (None, SORTED):
-            warnings.warn(str(notice), stacklevel=3)
 
 
 def about_data(runs: Sequence[Run], standard: Sequence[Standard], units: Units) -> list[str]:
@@ -99,18 +90,18 @@ def about_mask(mask: str, n_series: int) -> str | None:
     )
 
 
-def about_history(recent: Standard, units: Units, lags: int) -> list[str]:
+def about_history(recent: Standard, units: Units, lags: int) -> str | None:
     """Warn of gaps that feed a forecast and have no rows before them to be simulated from."""
     gaps = np.isnan(recent.values[:lags][max(len(recent.values) - lags, 0) :]).any(0)
     if not (gaps := gaps & units.series.varies).any():
-        return []
-    return [
+        return None
+    return (
         f"history is too short to simulate its gaps in {units.names.listed(gaps)}, so they are "
         "set to the mean. Pass earlier rows too."
-    ]
+    )
 
 
-def about_rows(standard: Sequence[Standard], units: Units, lags: int, occam: bool) -> list[str]:
+def about_rows(standard: Sequence[Standard], units: Units, lags: int, occam: bool) -> str | None:
     """Refuse series with too few rows to measure their noise, and note those with few."""
     count = sum((~np.isnan(run.values[lags:])).sum(0) for run in standard)
     count = np.where(units.series.varies, count, np.inf)
@@ -120,11 +111,9 @@ def about_rows(standard: Sequence[Standard], units: Units, lags: int, occam: boo
             f"{units.names.listed(scarce)}. Use fewer lags, or leave those series out."
         )
     enough = FEW_ROWS if occam else lags * len(units.names) + len(units.inputs) + FEW_ROWS
-    if (few := count < enough).any():
-        return [
-            f"So few rows are left of {units.names.listed(few)} that the bands may be too narrow."
-        ]
-    return []
+    if listed := units.names.listed(count < enough):
+        return f"So few rows are left of {listed} that the bands may be too narrow."
+    return None
 
 
 def mostly_still(standard: Sequence[Standard], units: Units) -> np.ndarray:

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 import torch
 
+from pyro_dropout._core.notices import Notices
+from pyro_dropout._core.words import listing
 from pyro_dropout._series.dates import Calendar, is_dated, label_texts, rows_at, with_dates
 from pyro_dropout._series.spacing import arrange
 
@@ -51,9 +53,7 @@ class Columns:
 
     def listed(self, which: Any = slice(None)) -> str:
         """Name some of the columns, for a message."""
-        labels = [self.labels[i] for i in np.arange(len(self))[which]]
-        more = f" and {len(labels) - 8} more" if len(labels) > 8 else ""
-        return ", ".join(map(repr, labels[:8])) + more
+        return listing([self.labels[i] for i in np.arange(len(self))[which]], 8, repr)
 
     def position(self, label: Any) -> int:
         if label not in self.labels:
@@ -93,7 +93,7 @@ def split_runs(series: Any, exog: Any) -> list[tuple[Any, Any]]:
 
 
 def read_runs(
-    pairs: Sequence[tuple[Any, Any]], names: Columns, inputs: Columns, notices: list[str]
+    pairs: Sequence[tuple[Any, Any]], names: Columns, inputs: Columns, notices: Notices
 ) -> list[Run]:
     """Read the runs of `split_runs`, which must all bring the exogenous inputs."""
     if len(inputs) and any(exog is None for _, exog in pairs):
@@ -106,7 +106,7 @@ def read_runs(
     ]
 
 
-def long_enough(runs: list[Run], lags: int, depth: int, notices: list[str]) -> list[Run]:
+def long_enough(runs: list[Run], lags: int, depth: int, notices: Notices) -> list[Run]:
     """Return the runs that have a row to predict, after `depth` differences."""
     usable = [run for run in runs if len(run.levels) > lags + depth]
     if not usable:
@@ -116,7 +116,7 @@ def long_enough(runs: list[Run], lags: int, depth: int, notices: list[str]) -> l
             f"the {lags} lags{differences}. Use fewer lags."
         )
     if short := len(runs) - len(usable):
-        notices.append(f"Left out {short} of {len(runs)} runs, too short for {lags} lags.")
+        notices.caution(f"Left out {short} of {len(runs)} runs, too short for {lags} lags.")
     return usable
 
 
@@ -125,7 +125,7 @@ def read_run(
     exog: Any,
     names: Columns,
     inputs: Columns,
-    notices: list[str],
+    notices: Notices,
     what: Sequence[str] = ("series", "exog"),
     fitted: Calendar | None = None,
 ) -> Run:
@@ -140,17 +140,17 @@ def read_run(
     return Run(levels, given, index, calendar)
 
 
-def about_future(exog: Any, inputs: Columns, index: pd.Index, n_fitted: int) -> list[str]:
+def about_future(exog: Any, inputs: Columns, index: pd.Index, n_fitted: int) -> str | None:
     """Warn where future inputs that cannot be matched by date seem to start with the past."""
     if exog is None or not len(inputs):
-        return []
+        return None
     frame = inputs.take(exog, "exog_future")
     if len(frame) <= max(n_fitted, len(index)) or rows_at(frame, index) is not None:
-        return []
-    return [
+        return None
+    return (
         f"exog_future has {len(frame):,} rows, which cannot be matched by date, so its first "
         f"{len(index):,} are used. If it starts with the past, pass only the rows that follow."
-    ]
+    )
 
 
 def read_exog(exog: Any, inputs: Columns, index: pd.Index, what: str, *, exact: bool) -> np.ndarray:

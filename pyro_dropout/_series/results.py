@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyro_dropout._checks import check_fraction
+from pyro_dropout._core.checks import check_fraction
 from pyro_dropout._series.reading import Columns
 
 

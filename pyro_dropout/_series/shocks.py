@@ -9,8 +9,8 @@ import math
 import torch
 from torch import Tensor
 
-from pyro_dropout._moments import Moments
-from pyro_dropout._params import assign
+from pyro_dropout._core.moments import Moments
+from pyro_dropout._core.params import assign
 from pyro_dropout.likelihoods._shocks import Shocks, log_t_kernel
 
 #: Rounds of expectation-maximisation for a Student t.

@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.frequencies import to_offset
 
-from pyro_dropout._files.dates import date_shape
+from pyro_dropout._core.notices import Notices
+from pyro_dropout._core.words import listing
+from pyro_dropout._data.dates import date_shape
 from pyro_dropout._series.dates import Calendar, is_dated, label_texts
-
-SORTED = "The rows were sorted by date."
 
 #: More dates than these show their own spacing.
 FEW_DATES = 50
 
 
 def arrange(
-    index: pd.Index, notices: list[str], fitted: Calendar | None = None
+    index: pd.Index, notices: Notices, fitted: Calendar | None = None
 ) -> tuple[np.ndarray, pd.Index, Calendar]:
     """Return each row's place in time, the labels of all places, and their calendar.
 
@@ -25,7 +25,7 @@ def arrange(
     """
     rows = np.arange(len(index))
     if not is_dated(index):
-        notices += _about_unread(index)
+        notices.caution(_about_unread(index))
         even = index.dtype.kind in "iu" and len(index) > 1 and (np.diff(index) == 1).all()
         return rows, index, Calendar(int(index[-1]) if even else len(index) - 1)
     if index.hasnans:
@@ -36,36 +36,35 @@ def arrange(
             "date one row and each series a column, or pass separate runs as a list."
         )
     if not index.is_monotonic_increasing:
-        notices.append(SORTED)
+        notices.note("The rows were sorted by date.")
     for labels, grid, calendar in chain(_fitted_grid(index, fitted), _grids(index)):
         places = grid.get_indexer(labels)
         if (places >= 0).all():
             if fitted is not None and _spaced_otherwise(calendar, fitted):
-                notices.append("These dates are not spaced like the fit's: each row is one step.")
+                notices.caution("These dates are not spaced like the fit's: each row is one step.")
             if len(gaps := label_texts(grid.delete(places))):
-                more = f" and {len(gaps) - 5:,} more" if len(gaps) > 5 else ""
-                notices.append(f"No row for {', '.join(gaps[:5])}{more}: taken as missing values.")
+                notices.caution(f"No row for {listing(gaps, show=str)}: taken as missing values.")
             return places, grid.rename(index.name), calendar
-    notices.append(
+    notices.caution(
         "The dates are not evenly spaced: each row is taken as one step, and forecasts are "
         "numbered. Resample the series to give them dates."
     )
     return index.argsort().argsort(), index.sort_values(), Calendar(len(index) - 1)
 
 
-def _about_unread(index: pd.Index) -> list[str]:
+def _about_unread(index: pd.Index) -> str | None:
     """Speak up where an index may tell the time, since rows out of order reverse every edge."""
     if isinstance(index, pd.MultiIndex):
-        return [
+        return (
             "The index has several levels, which are ignored: the rows are taken as one run, "
             "oldest first. Give them an index of dates, and pass separate runs as a list."
-        ]
+        )
     if index.dtype.kind == "O" and date_shape(label_texts(index[:200])):
-        return [
+        return (
             f"The index holds text such as {index[0]!r}, which is not read as dates: the first row "
             "is taken as the oldest. Convert it with pandas.to_datetime."
-        ]
-    return []
+        )
+    return None
 
 
 def _spaced_otherwise(calendar: Calendar, fitted: Calendar) -> bool:

@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor
 
-from pyro_dropout._design import as_design
+from pyro_dropout._data.design import as_design
 from pyro_dropout._models.var import VAR
 from pyro_dropout.likelihoods._continuous import MIN_SCALE
 

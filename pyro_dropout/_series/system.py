@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyro_dropout._core.runtime import isolated
 from pyro_dropout._models.var import VAR
-from pyro_dropout._runtime import isolated
 from pyro_dropout._series.dynamics import Dynamics
 from pyro_dropout._series.reading import Columns, Run
 from pyro_dropout._series.responses import orthogonal_impulses, responses

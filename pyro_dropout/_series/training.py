@@ -1,6 +1,5 @@
 """Fitting a `VAR` to runs of standardised series that may have gaps."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -11,13 +10,14 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from pyro_dropout._fit import fit
-from pyro_dropout._fit.gradient_steps import DefaultAdam
-from pyro_dropout._fit.recording import sharing
-from pyro_dropout._masks import trace_with_means
+from pyro_dropout._core.masks import trace_with_means
+from pyro_dropout._core.notices import warn
+from pyro_dropout._core.params import assign
+from pyro_dropout._inference.gradient_steps import DefaultAdam
+from pyro_dropout._inference.loop import fit
+from pyro_dropout._inference.posterior import Posterior
+from pyro_dropout._inference.recording import sharing
 from pyro_dropout._models.var import VAR
-from pyro_dropout._params import assign
-from pyro_dropout._posterior import Posterior
 from pyro_dropout._series.dynamics import Dynamics
 from pyro_dropout._series.shocks import correlate
 from pyro_dropout._series.starts import start_from_selection
@@ -83,7 +83,7 @@ def train(
                 f"max_steps={options['max_steps']} is too few for a network's keep probabilities "
                 "to settle. Raise it to 1000 or more, or leave it at None."
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            warn(message, ConvergenceWarning)
     with torch.no_grad():
         keep, layer, apart = guide.keep_prob()["z"], model.linear, model.likelihood
         f = trace_with_means(model, guide, (x,), {})[0].nodes["y"]["fn"].f

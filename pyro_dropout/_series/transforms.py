@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyro_dropout._checks import check_choice
+from pyro_dropout._core.checks import check_choice
 from pyro_dropout._series.reading import Columns, Run, where
 
 #: For each name: whether the log is taken, and how many differences follow.

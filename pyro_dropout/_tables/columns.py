@@ -1,6 +1,5 @@
 """Which terms each of the user's columns becomes."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,7 +11,8 @@ import scipy.sparse
 from pandas.api import types
 from sklearn.utils import check_array
 
-from pyro_dropout._tables import cells
+from pyro_dropout._core.notices import warn
+from pyro_dropout._data import cells
 from pyro_dropout._tables.rows import weighted_median
 
 
@@ -140,10 +140,9 @@ class Columns:
         """Return the terms of new rows, dense or sparse. `owner` names the estimator in errors."""
         values = self._numbers(self._align(as_table(X), owner), quiet=False)
         if surprises := [self.names[j] for j in self._gaps(values) if j not in self.flagged]:
-            warnings.warn(
+            warn(
                 f"Missing cells in {_some(surprises)}, which had none in training, "
-                "are taken to be the training mean, or a category's baseline.",
-                stacklevel=2,
+                "are taken to be the training mean, or a category's baseline."
             )
         return self._expand(values)
 
@@ -166,10 +165,9 @@ class Columns:
             raise ValueError(f"{owner} was fitted on a DataFrame with categories, and needs one.")
         labels = X.columns if isinstance(X, pd.DataFrame) else range(self.size)
         if (self.labels or isinstance(X, pd.DataFrame)) and list(labels) != list(self.names):
-            warnings.warn(
+            warn(
                 f"Either X or the table that {owner} was fitted on has no column names, "
-                "so columns are matched by position.",
-                stacklevel=2,
+                "so columns are matched by position."
             )
         return X
 
@@ -200,10 +198,9 @@ class Columns:
         found = [known.get(label, known.get(str(label))) for label in labels]
         unseen = [label for label, code in zip(labels, found, strict=True) if code is None]
         if unseen and not quiet:
-            warnings.warn(
+            warn(
                 f"Column {column.name!r} has levels that training did not: {_some(unseen)}. "
-                f"They count as its baseline, {_some(self.categories[position][:1])}.",
-                stacklevel=2,
+                f"They count as its baseline, {_some(self.categories[position][:1])}."
             )
         return np.array([*(code or 0 for code in found), np.nan])[codes]
 

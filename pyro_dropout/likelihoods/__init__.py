@@ -1,6 +1,6 @@
 """Likelihoods over a Gaussian linear predictor: the Gaussian approximation of fast dropout."""
 
-from pyro_dropout._checks import check_choice
+from pyro_dropout._core.checks import check_choice
 from pyro_dropout.likelihoods._base import Likelihood
 from pyro_dropout.likelihoods._classes import Bernoulli, Categorical
 from pyro_dropout.likelihoods._continuous import Normal, StudentT

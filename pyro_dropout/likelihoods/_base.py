@@ -9,10 +9,11 @@ import torch
 from pyro import poutine
 from torch import Tensor
 
-from pyro_dropout._checks import check_choice, check_count
-from pyro_dropout._design import as_tensor
-from pyro_dropout._moments import Moments
-from pyro_dropout._params import Curvature, ParamModule
+from pyro_dropout._core.checks import check_choice, check_count
+from pyro_dropout._core.moments import Moments
+from pyro_dropout._core.params import ParamModule
+from pyro_dropout._core.protocols import Curvature
+from pyro_dropout._data.design import as_tensor
 from pyro_dropout.likelihoods._observation import Observation
 from pyro_dropout.likelihoods._panels import panel_points
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from pyro_dropout._checks import check_count
-from pyro_dropout._moments import Moments
+from pyro_dropout._core.checks import check_count
+from pyro_dropout._core.moments import Moments
 from pyro_dropout.likelihoods._base import PREDICTION_POINTS, Likelihood
 
 

@@ -8,8 +8,9 @@ import torch
 from scipy import special
 from torch import Tensor, nn
 
-from pyro_dropout._moments import Moments
-from pyro_dropout._params import Curvature, assign
+from pyro_dropout._core.moments import Moments
+from pyro_dropout._core.params import assign
+from pyro_dropout._core.protocols import Curvature
 from pyro_dropout.likelihoods._base import Likelihood
 
 #: The least noise, in standardised units. A perfect fit would otherwise have an infinite bound.

@@ -7,8 +7,9 @@ from scipy import special
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from pyro_dropout._moments import Moments
-from pyro_dropout._params import Curvature, assign
+from pyro_dropout._core.moments import Moments
+from pyro_dropout._core.params import assign
+from pyro_dropout._core.protocols import Curvature
 from pyro_dropout.likelihoods._base import Likelihood
 
 #: Keeps predictions finite far from the data, and draws within 64-bit integers.

@@ -7,7 +7,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from pyro_dropout._moments import Moments
+from pyro_dropout._core.moments import Moments
 from pyro_dropout.likelihoods._base import PREDICTION_POINTS, Likelihood
 from pyro_dropout.likelihoods._continuous import MIN_SCALE
 

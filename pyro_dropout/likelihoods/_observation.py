@@ -6,7 +6,7 @@ import torch
 from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor
 
-from pyro_dropout._moments import Moments
+from pyro_dropout._core.moments import Moments
 
 
 class Observation(TorchDistribution):

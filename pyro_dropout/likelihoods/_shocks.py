@@ -7,9 +7,10 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
-from pyro_dropout._masks import penalise
-from pyro_dropout._moments import Moments
-from pyro_dropout._params import Curvature, assign
+from pyro_dropout._core.masks import penalise
+from pyro_dropout._core.moments import Moments
+from pyro_dropout._core.params import assign
+from pyro_dropout._core.protocols import Curvature
 from pyro_dropout.likelihoods._base import Likelihood
 from pyro_dropout.likelihoods._continuous import MIN_SCALE
 

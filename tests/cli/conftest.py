@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from pyro_dropout._cli import main
-from pyro_dropout._report import page
+from pyro_dropout._evaluation.report import page
 
 
 class Command:

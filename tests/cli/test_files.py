@@ -10,8 +10,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from pyro_dropout import DropoutClassifier, _atomic
-from pyro_dropout._files import options
+from pyro_dropout import DropoutClassifier
+from pyro_dropout._cli.files import options
+from pyro_dropout._core import atomic
 from tests.report.reading import Page
 
 FIT = ("fit", "data.csv", "--target", "Status")
@@ -91,7 +92,7 @@ def test_a_failed_write_leaves_the_earlier_file_whole(run, customers, monkeypatc
 
     DropoutClassifier(guide="for").fit(customers[["age"]], customers["Status"]).save("m.pdo")
     Path("p.csv").write_text("earlier")
-    monkeypatch.setattr(_atomic.os, "fsync", full)
+    monkeypatch.setattr(atomic.os, "fsync", full)
     assert "No space left" in run.error("predict", "m.pdo", "data.csv", "--out=p.csv")
     assert Path("p.csv").read_text() == "earlier"
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from pyro_dropout._files import options
+from pyro_dropout._cli.files import options
 
 WATCHED = """
 import sys

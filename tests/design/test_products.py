@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from pyro_dropout._design import DenseDesign, SparseDesign, StreamedDesign
-from pyro_dropout._design.sources import ArraySource
+from pyro_dropout._data.design import DenseDesign, SparseDesign, StreamedDesign
+from pyro_dropout._data.design.sources import ArraySource
 
 
 def streamed(stored, centre):

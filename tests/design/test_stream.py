@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyro_dropout import GLM, FastELBO, Stream, fit
-from pyro_dropout._design import sources, streamed
-from pyro_dropout._design.statistics import ColumnStatistics
+from pyro_dropout._data.design import sources, streamed
+from pyro_dropout._data.scaling import ColumnStatistics
 from pyro_dropout.guides import FORGuide
 from tests.cases import make_glm, simulate
 

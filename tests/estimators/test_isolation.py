@@ -15,7 +15,8 @@ import pytest
 import torch
 from numpy.testing import assert_array_equal
 
-from pyro_dropout import DropoutClassifier, DropoutRegressor, _archive, load
+from pyro_dropout import DropoutClassifier, DropoutRegressor, load
+from pyro_dropout._core import archive
 from pyro_dropout.guides import UORGuide
 
 
@@ -94,6 +95,6 @@ def test_a_guide_function_is_saved_as_its_result(data, tmp_path):
     ("kind", "message"), [("DropoutRegressor", "not hold a whole"), ("os.system", "does not know")]
 )
 def test_a_well_formed_file_with_the_wrong_content_is_refused(tmp_path, kind, message):
-    _archive.write(tmp_path / "model.pdo", kind, {"parameters": {}})
+    archive.write(tmp_path / "model.pdo", kind, {"parameters": {}})
     with pytest.raises(ValueError, match=message):
         load(tmp_path / "model.pdo")

@@ -11,8 +11,8 @@ from sklearn.exceptions import NotFittedError
 from pyro_dropout import DropoutClassifier, DropoutRegressor, compare, load
 from pyro_dropout._estimators.reporting_draws import Rows
 from pyro_dropout._estimators.reporting_refits import refit
-from pyro_dropout._report import page
-from pyro_dropout._report.scores import LEVELS
+from pyro_dropout._evaluation.report import page
+from pyro_dropout._evaluation.report.scores import LEVELS
 from tests.arviz_versions import az, loo_elpd, predictive_plot
 from tests.report.reading import Page
 

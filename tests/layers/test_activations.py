@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from pyro_dropout import activate
-from pyro_dropout._moments import Moments
+from pyro_dropout._core.moments import Moments
 
 
 def moments(mean, var):

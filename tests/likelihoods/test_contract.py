@@ -9,7 +9,7 @@ from pyro import poutine
 from scipy import stats
 
 from pyro_dropout import likelihoods
-from pyro_dropout._moments import Moments
+from pyro_dropout._core.moments import Moments
 from tests import cases
 
 every = pytest.mark.parametrize("name", cases.LIKELIHOODS)

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.distributions import Normal
 
-from pyro_dropout._moments import Moments
+from pyro_dropout._core.moments import Moments
 from pyro_dropout.likelihoods import Heteroscedastic
 
 

@@ -13,11 +13,11 @@ from pyro.optim import Adam
 from torch import nn
 
 from pyro_dropout import MLP, FastELBO, MaskedLinear, fit
-from pyro_dropout._fit.problem import Problem
-from pyro_dropout._fit.rows import Rows
-from pyro_dropout._masks import trace_with_means
-from pyro_dropout._params import assign
-from pyro_dropout._posterior import Posterior
+from pyro_dropout._core.masks import trace_with_means
+from pyro_dropout._core.params import assign
+from pyro_dropout._inference.posterior import Posterior
+from pyro_dropout._inference.problem import Problem
+from pyro_dropout._inference.rows import Rows
 from pyro_dropout.guides import FixedGuide, FORGuide, GroupGuide, UORGuide
 from pyro_dropout.likelihoods import Bernoulli
 

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from pyro_dropout._averaging.network import _search
-from pyro_dropout._averaging.network_training import LEARNING_RATE, CosineAdam, Schedule
+from pyro_dropout._ensemble.network import _search
+from pyro_dropout._ensemble.network_training import LEARNING_RATE, CosineAdam, Schedule
 
 
 class Scripted:

@@ -11,8 +11,8 @@ from pyro.poutine.messenger import Messenger
 from scipy.special import expit
 
 from pyro_dropout import FastELBO
-from pyro_dropout._elbo import ScoreELBO, without_hyperpriors
-from pyro_dropout._masks import bernoulli_probs
+from pyro_dropout._core.masks import bernoulli_probs
+from pyro_dropout._inference.elbo import ScoreELBO, without_hyperpriors
 from pyro_dropout.guides import FixedGuide
 from pyro_dropout.likelihoods import Bernoulli
 from tests import cases

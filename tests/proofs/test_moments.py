@@ -6,7 +6,7 @@ import torch
 from pyro import poutine
 
 from pyro_dropout import MaskedLinear
-from pyro_dropout._moments import Moments
+from pyro_dropout._core.moments import Moments
 from tests import cases
 
 DRAWS = 40_000

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_equal
 
-from pyro_dropout import _archive, load
+from pyro_dropout import load
+from pyro_dropout._core import archive
 
 DATA = Path(__file__).parent.parent / "data"
 RECORD = json.loads((DATA / "tables_format_1.json").read_text())
@@ -61,9 +62,9 @@ def fields(state, path=()):
 @pytest.mark.parametrize("path", sorted(DATA.glob("*.pdo")), ids=lambda path: path.stem)
 def test_saving_a_loaded_file_writes_every_field_as_it_was(path, tmp_path):
     load(path).save(tmp_path / "again.pdo")
-    before, again = (fields(_archive.read(file)[1]) for file in (path, tmp_path / "again.pdo"))
+    before, again = (fields(archive.read(file)[1]) for file in (path, tmp_path / "again.pdo"))
     before.pop(("params", "device"), None)  # A model always comes back on the CPU.
     assert_equal({at: again[at] for at in before}, before)
-    # The oldest files lack a few arguments, which then take their defaults.
+    # The oldest files lack a few fields, which then take their defaults.
     added = again.keys() - before.keys()
-    assert all({"parameters", "params", "arguments"} & {*at} for at in added)
+    assert {at[-1] for at in added if not at[0].startswith("param")} <= {"times", "group_slab"}

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from pyro_dropout._report import (
+from pyro_dropout._evaluation.report import (
     Backtest,
     ClassForecasts,
     Selection,
@@ -15,7 +15,7 @@ from pyro_dropout._report import (
     Training,
     ValueForecasts,
 )
-from pyro_dropout._report.scores import LEVELS
+from pyro_dropout._evaluation.report.scores import LEVELS
 
 TRAINING = Training([400 + 900 * 0.7 ** np.arange(40), 420 + 700 * 0.8 ** np.arange(60)], True)
 NAMES = ["dose", "age", "height", "arm span", "shoe size"]

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from pyro_dropout._report import (
+from pyro_dropout._evaluation.report import (
     Selection,
     SeriesResults,
     Training,
@@ -147,8 +147,8 @@ def test_the_users_matplotlib_settings_neither_change_the_page_nor_are_changed()
 
 def test_a_page_needs_neither_pyplot_nor_torch(tmp_path, pytestconfig):
     code = (
-        "import sys; from tests.report import made_up; from pyro_dropout import _report;"
-        "_report.write_table_report(made_up.table(), sys.argv[1]);"
+        "import sys; from tests.report import made_up; from pyro_dropout._evaluation import report;"
+        "report.write_table_report(made_up.table(), sys.argv[1]);"
         "assert not {'matplotlib.pyplot', 'torch', 'arviz'} & set(sys.modules)"
     )
     command = [sys.executable, "-c", code, tmp_path / "report.html"]

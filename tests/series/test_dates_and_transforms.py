@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from pyro_dropout import _archive
+from pyro_dropout._core import archive
+from pyro_dropout._core.notices import Notices
 from pyro_dropout._series.dates import Calendar, with_dates
 from pyro_dropout._series.reading import Columns, read_run
 from pyro_dropout._series.spacing import arrange
@@ -28,12 +29,12 @@ CALENDARS = [
 
 @pytest.mark.parametrize("whole", CALENDARS, ids=lambda index: f"{index[1]}")
 def test_shuffled_dates_with_a_gap_are_placed_and_continued(whole, tmp_path):
-    rows, notices = np.random.default_rng(0).permutation(np.delete(np.arange(20), 7)), []
+    rows, notices = np.random.default_rng(0).permutation(np.delete(np.arange(20), 7)), Notices()
     places, index, calendar = arrange(whole[rows], notices)
     assert places.tolist() == rows.tolist() and list(index) == list(whole[:20])
-    assert whole[[7]].astype(str)[0] in notices[1]
-    _archive.write(tmp_path / "calendar", "test", asdict(calendar))
-    calendar = Calendar(**_archive.read(tmp_path / "calendar")[1])
+    assert whole[[7]].astype(str)[0] in notices.texts()[1]
+    archive.write(tmp_path / "calendar", "test", asdict(calendar))
+    calendar = Calendar(**archive.read(tmp_path / "calendar")[1])
     assert list(calendar.after(4)) == list(whole[20:])
     assert list(calendar.until(20)) == list(index)
 
@@ -51,7 +52,7 @@ def test_shuffled_dates_with_a_gap_are_placed_and_continued(whole, tmp_path):
 def test_a_column_of_dates_becomes_the_index(name, column, following):
     frame = with_dates(pd.DataFrame({"value": [1.0, 2.0, 3.0], name: column}))
     assert list(frame.columns) == ["value"]
-    assert arrange(frame.index, [])[2].after(1).astype(str)[0] == following
+    assert arrange(frame.index, Notices())[2].after(1).astype(str)[0] == following
 
 
 def test_a_measurement_called_time_stays_a_series():
@@ -59,15 +60,15 @@ def test_a_measurement_called_time_stays_a_series():
 
 
 def test_unnamed_numbers_never_reorder_the_rows():
-    assert arrange(pd.RangeIndex(5)[::-1], [])[0].tolist() == [0, 1, 2, 3, 4]
+    assert arrange(pd.RangeIndex(5)[::-1], Notices())[0].tolist() == [0, 1, 2, 3, 4]
 
 
 def test_uneven_dates_are_sorted_numbered_and_noted():
-    notices = []
+    notices = Notices()
     dates = pd.to_datetime(["2020-03-09", "2020-01-01", "2020-01-04", "2020-01-30"])
     places, _, calendar = arrange(dates, notices)
     assert places.tolist() == [3, 0, 1, 2] and list(calendar.after(2)) == [4, 5]
-    assert "not evenly spaced" in notices[1]
+    assert "not evenly spaced" in notices.texts()[1]
 
 
 @given(st.lists(st.sampled_from(list(KINDS)), min_size=1, max_size=4), st.integers(2, 9))
@@ -75,7 +76,7 @@ def test_undoing_a_transform_gives_the_levels_back(kinds, known):
     levels = np.exp(np.random.default_rng(known).normal(size=(10, len(kinds))))
     names = Columns.of(levels, "series")
     run, transforms = (
-        read_run(levels, None, names, Columns([], False), []),
+        read_run(levels, None, names, Columns([], False), Notices()),
         Transforms(kinds, names),
     )
     found = transforms.undo(transforms.apply(run)[None], run.rows(slice(known)))

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from pyro_dropout import DropoutVAR, load
+from pyro_dropout._core.notices import Notices
 from pyro_dropout._series.dates import with_dates
 from pyro_dropout._series.reading import Columns, read_run
 from pyro_dropout._series.spacing import arrange
@@ -17,9 +18,9 @@ MONTHS = pd.date_range("2000", periods=5, freq="MS")
 
 
 def read(table):
-    notices = []
+    notices = Notices()
     names = Columns.of(table, "series")
-    return read_run(table, None, names, Columns([], False), notices), names, notices
+    return read_run(table, None, names, Columns([], False), notices), names, notices.texts()
 
 
 def test_a_trend_called_time_stays_an_input():
@@ -51,7 +52,7 @@ def test_other_kinds_of_dates_sort_the_rows(index):
 
 def test_a_column_of_decimal_years_dates_the_rows():
     frame = with_dates(pd.DataFrame({"year": 2000 + np.arange(6) / 4, "value": 1.0}))
-    assert arrange(frame.index, [])[2].after(1)[0] == 2001.5
+    assert arrange(frame.index, Notices())[2].after(1)[0] == 2001.5
 
 
 @pytest.mark.parametrize(
@@ -84,22 +85,22 @@ def test_other_tables_keep_their_names_and_gaps():
 
 @pytest.mark.parametrize("whole", CALENDARS, ids=lambda index: f"{index[1]}")
 def test_a_few_rows_go_on_with_the_spacing_of_the_fit(whole):
-    fitted = arrange(whole, [])[2]
+    fitted = arrange(whole, Notices())[2]
     for rows in ([2], [1, 2], [2, 3], [1, 3], [1, 2, 3]):
-        notices = []
+        notices = Notices()
         places, _, calendar = arrange(whole[rows], notices, fitted)
         assert places.tolist() == [row - rows[0] for row in rows]
         assert list(calendar.after(5)) == list(whole[rows[-1] + 1 :][:5])
-        assert len(notices) == (rows == [1, 3])
+        assert len(notices.all) == (rows == [1, 3])
 
 
 def test_a_history_with_another_spacing_is_warned_of(shop_var):
     daily = shop().set_axis(pd.date_range("2020", periods=160))
     with pytest.warns(UserWarning, match="not spaced like the fit's"):
         shop_var.forecast(1, daily)
-    month_ends, notices = pd.date_range("2000", periods=5, freq="ME"), []
-    arrange(month_ends, notices, arrange(MONTHS, [])[2])
-    assert not notices
+    month_ends, notices = pd.date_range("2000", periods=5, freq="ME"), Notices()
+    arrange(month_ends, notices, arrange(MONTHS, Notices())[2])
+    assert not notices.all
 
 
 def test_gaps_with_no_rows_before_them_are_warned_of(shop_var):

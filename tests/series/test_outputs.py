@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from pyro_dropout import DropoutVAR, load
-from pyro_dropout._report.page import number
+from pyro_dropout._evaluation.report.page import number
 from tests.arviz_versions import loo_elpd, predictive_plot
 from tests.report.reading import Page
 from tests.series.made_up import promoted, shop

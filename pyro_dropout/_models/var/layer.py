@@ -6,13 +6,13 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from pyro_dropout._design import Design
+from pyro_dropout._core.masks import penalise, sample_global
+from pyro_dropout._core.protocols import Curvature
+from pyro_dropout._data.design import Design
 from pyro_dropout._layers import MaskedLinear
 from pyro_dropout._layers.priors import UNMASKED_SCALE, KeepPrior, slab_floor
-from pyro_dropout._masks import penalise, sample_global
 from pyro_dropout._models.var.joint import JointWeights, joint_posterior
 from pyro_dropout._models.var.priors import LagKeepPrior, LagSlab
-from pyro_dropout._params import Curvature
 
 
 class LagLinear(MaskedLinear):

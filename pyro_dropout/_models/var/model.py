@@ -7,16 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pyro_dropout._checks import check_choice, check_count
-from pyro_dropout._design import DenseDesign, Design, as_tensor
+from pyro_dropout._core.checks import check_choice, check_count
+from pyro_dropout._core.moments import Moments
+from pyro_dropout._core.params import assign
+from pyro_dropout._core.protocols import Curvature
+from pyro_dropout._data.design import DenseDesign, Design, as_tensor
 from pyro_dropout._layers import MaskedLinear
 from pyro_dropout._layers.activations import activate
 from pyro_dropout._models.base import TableModel
 from pyro_dropout._models.mlp import layer_sizes
 from pyro_dropout._models.var.designs import LagDesign, UnitDesign
 from pyro_dropout._models.var.layer import LagLinear
-from pyro_dropout._moments import Moments
-from pyro_dropout._params import Curvature, assign
 from pyro_dropout.likelihoods._shocks import Shocks
 
 

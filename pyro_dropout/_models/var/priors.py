@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
+from pyro_dropout._core.masks import penalise
+from pyro_dropout._core.params import ParamModule, assign
+from pyro_dropout._core.protocols import Curvature
 from pyro_dropout._layers.priors import MAX_SLAB_SCALE
-from pyro_dropout._masks import penalise
-from pyro_dropout._params import Curvature, ParamModule, assign
 
 #: The prior precision of the log of the power by which a profile falls.
 POWER_PRECISION = 4.0

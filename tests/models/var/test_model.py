@@ -7,8 +7,8 @@ from pyro.optim import Adam
 from scipy import stats
 
 from pyro_dropout import GLM, VAR, FastELBO, fit
+from pyro_dropout._core.moments import Moments
 from pyro_dropout._models.var.joint import JointWeights, joint_posterior
-from pyro_dropout._moments import Moments
 from pyro_dropout._series.dynamics import Dynamics
 from pyro_dropout.guides import FORGuide, VARGuide
 from pyro_dropout.likelihoods._shocks import Shocks

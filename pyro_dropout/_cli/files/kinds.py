@@ -1,0 +1,120 @@
+"""Whether a column holds numbers, categories, or nothing that a model can use."""
+
+import re
+from collections import Counter
+
+import numpy as np
+
+from pyro_dropout._cli.files import options
+from pyro_dropout._cli.files.dates import date_shape
+from pyro_dropout._cli.files.numbers import Numbers
+from pyro_dropout._cli.files.table import Table
+from pyro_dropout._core.words import quote
+
+Column = np.ndarray | list[str | None]
+
+_ID_WORD = re.compile(r"^(uu|gu)?id([\W_]|$)|[\W_](uu|gu)?id$", re.IGNORECASE)
+_ID_SUFFIX = re.compile(r"[a-z]I[dD]$")
+_ROW_NAME = re.compile(r"#|index|idx|key|no\.?|nr\.?|obs|row[\W_]?(names?|number)?", re.IGNORECASE)
+_DATE_NAME = re.compile(r"(?i:(^|[\W_])(?<!to.)dat(e|um)([\W_]|$))|[a-z](?<!To)Date$")
+# As many distinct values as a rating scale or a set of codes has; a measurement has more.
+FEW = 12
+_CONSTANT = "it is the same in every row"
+
+
+def is_id_name(name: str) -> bool:
+    return bool(_ID_WORD.search(name) or _ID_SUFFIX.search(name))
+
+
+def is_whole(values: np.ndarray) -> bool:
+    return bool((values[~np.isnan(values)] % 1 == 0).all())
+
+
+def numbers_or_none(table: Table, name: str) -> np.ndarray | None:
+    """The column as numbers, or None if it is text. Numbers with a stray word are an error."""
+    attempt = table.try_numbers(name)
+    if name in table.categorical or not _holds_numbers(table, name, attempt[0]):
+        return None
+    return table.numbers(name, attempt)
+
+
+def infer_column(table: Table, name: str) -> Column | str:
+    """The column's values, or the reason to leave it out."""
+    named_id = is_id_name(name)
+    if named_id and _mostly_distinct(table.labels(name)):
+        attempt = table.try_numbers(name)[0]
+        if attempt.strays or is_whole(np.nan_to_num(attempt.values, posinf=0, neginf=0)):
+            return "it identifies rows"
+    values = numbers_or_none(table, name)
+    if values is not None:
+        if np.isnan(values).all():
+            return "it is empty"
+        if (values == values[0]).all():
+            return _CONSTANT
+        if is_row_number(table, name, values):
+            return "it numbers the rows (--number keeps it)"
+        if _DATE_NAME.search(name) and np.nanmin(values) >= 10_000 and np.nanmax(values) <= 80_000:
+            return "it holds dates, as spreadsheet day numbers (--number keeps it)"
+        if not (is_whole(values) and (named_id or has_leading_zeros(table, name))):
+            return values
+
+    labels = table.labels(name)
+    if len(set(labels)) == 1:
+        return _CONSTANT
+    if date_shape(labels):
+        return "it holds dates"
+    if _mostly_distinct(labels):
+        return "most of its values differ, as in an ID or free text"
+    if named_id and len(set(labels)) > options.MAX_LEVELS:
+        return "it identifies rows"
+    if values is not None:
+        table.note(f"Read {quote(name)} as categories: its digits look like codes, not amounts.")
+    return table.category(name)
+
+
+def has_leading_zeros(table: Table, name: str) -> bool:
+    """Whether the column has codes such as 01 and 02134."""
+    return any(cell[:1] == "0" and cell[1:].isdigit() for cell in table.cells(name))
+
+
+def _holds_numbers(table: Table, name: str, attempt: Numbers) -> bool:
+    if not attempt.strays:
+        return True
+    found = attempt.values[~np.isnan(attempt.values)]
+    if not len(found):
+        return False
+    cells = table.cells(name)
+    words = Counter(cells[i] for i in attempt.strays)
+    if len(words) > FEW and len(attempt.strays) > len(found) / 4:
+        return False  # codes, of which some happen to be all digits
+    if len(np.unique(found)) > FEW:
+        return True
+    if len(attempt.strays) < len(found) and max(words.values()) < 3:
+        return True
+    if len(attempt.strays) < len(found):
+        first = attempt.strays[0]
+        table.note(
+            f"Read {quote(name)} as categories, since it has {quote(cells[first])} "
+            f"({table.where(first)}) among its numbers."
+        )
+    return False
+
+
+def _mostly_distinct(labels: list[str | None]) -> bool:
+    filled = [label for label in labels if label is not None]
+    distinct = len(set(filled))
+    return distinct == len(labels) > 2 or (distinct > 20 and 2 * distinct > len(filled))
+
+
+def is_row_number(table: Table, name: str, values: np.ndarray) -> bool:
+    if not is_whole(values):
+        return False
+    index_like = name in table.unnamed or _ROW_NAME.fullmatch(name)
+    if index_like and len(np.unique(values)) == len(values):
+        return True
+    if name in table.unnamed and name == next(iter(table.columns)):
+        return True  # the index of several frames joined end to end repeats
+    # Against the rows' places in the file, since rows with no target are gone by now.
+    offsets = values - table.rows
+    years = values.min() >= 1800 and values.max() <= 2200
+    return len(values) >= 10 and bool((offsets == offsets[0]).all()) and not years

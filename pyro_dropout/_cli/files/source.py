@@ -1,0 +1,74 @@
+"""A file's bytes, and its kind, which is judged by content and never by extension."""
+
+import bz2
+import gzip
+import io
+import lzma
+import os
+import sys
+import zipfile
+import zlib
+from importlib.util import find_spec
+from typing import IO, Any, Literal
+
+from pyro_dropout._cli.files import options
+
+Row = tuple[int, list[str]]  # its line in the file, and its cells
+
+_COMPRESSED: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh91AY": bz2, b"\xfd7zXZ": lzma}
+_OTHER_FORMATS = {
+    b"\xd0\xcf\x11\xe0": "an old (.xls) or password-protected Office file",
+    b"%PDF": "a PDF",
+    b"ARROW1": "an Arrow file",
+    b"\x93NUMPY": "a NumPy file",
+    b"SQLite format": "a database",
+}
+_ADVICE = "Save the table as CSV, .xlsx or Parquet."
+
+
+def load(path: str, name: str) -> tuple[bytes, Literal["text", "excel", "parquet"]]:
+    if path == "-":
+        data = _bounded(sys.stdin.buffer, name)
+    else:
+        options.check_bytes(os.path.getsize(path), name)
+        with open(path, "rb") as file:
+            data = _bounded(file, name)
+    try:
+        for magic, module in _COMPRESSED.items():
+            if data.startswith(magic):
+                data = _bounded(module.open(io.BytesIO(data)), name)
+        if data.startswith(b"PK\x03\x04"):
+            archive = zipfile.ZipFile(io.BytesIO(data))
+            options.check_bytes(sum(info.file_size for info in archive.infolist()), name)
+            if "xl/workbook.xml" in archive.namelist():
+                return data, "excel"
+            data = _only_member(archive, name)
+    except (EOFError, OSError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as e:
+        raise ValueError(f"{name} is truncated, damaged or encrypted: {e}") from e
+    for magic, kind in _OTHER_FORMATS.items():
+        if data.startswith(magic):
+            raise ValueError(f"{name} is {kind}. {_ADVICE}")
+    parquet = data.startswith(b"PAR1") and not data[4:5].decode("latin-1").isprintable()
+    return data, "parquet" if parquet else "text"
+
+
+def require(module: str, extra: str, name: str) -> None:
+    if find_spec(module) is None:
+        raise ValueError(f"Reading {name} needs {module}: pip install 'pyro-dropout[{extra}]'")
+
+
+def _bounded(file: IO[bytes], name: str) -> bytes:
+    data = io.BytesIO()
+    while block := file.read(1 << 20):
+        options.check_bytes(data.tell() + len(block), name)
+        data.write(block)
+    return data.getvalue()
+
+
+def _only_member(archive: zipfile.ZipFile, name: str) -> bytes:
+    members = [m for m in archive.namelist() if not m.endswith("/") and "__MACOSX" not in m]
+    if members[:1] == ["manifest.json"]:
+        raise ValueError(f"{name} is a saved model, where a table was expected.")
+    if len(members) != 1:
+        raise ValueError(f"{name} is a zip of {len(members)} files, and no workbook. {_ADVICE}")
+    return archive.read(members[0])

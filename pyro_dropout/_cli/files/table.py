@@ -1,0 +1,181 @@
+"""A table's cells, and each column read as numbers or as labels."""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from pyro_dropout._cli.files import numbers, text
+from pyro_dropout._cli.files.numbers import Numbers
+from pyro_dropout._cli.files.options import ReadOptions
+from pyro_dropout._core.notices import Notices
+from pyro_dropout._core.words import count, listing, quote
+
+# Cells are kept joined by this, in chunks: a Python string for each would take 8 times the memory.
+JOINER = "\0"
+
+
+def _key(name: str) -> str:
+    return text.fold(name.replace("_", " "))
+
+
+@dataclass
+class Table:
+    name: str
+    columns: dict[str, list[str] | np.ndarray]  # chunks of joined cells, or a typed source's floats
+    lines: np.ndarray  # where each row stands in the file
+    options: ReadOptions
+    notices: Notices
+    separator: str | None = None  # None unless the file is text
+    unnamed: set[str] = field(default_factory=set)
+    categorical: set[str] = field(default_factory=set)  # declared so by a typed source
+    blank_lines: list[int] = field(default_factory=list)  # skipped between the header and last row
+    percentages: set[str] = field(default_factory=set)  # the columns read so far that held them
+    thousands_points: bool = False  # whether 1.234 has meant thousands, here or in the fit
+
+    def __post_init__(self) -> None:
+        self.rows = np.arange(len(self.lines))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def keep_rows(self, keep: np.ndarray) -> None:
+        self.rows = self.rows[keep]
+
+    def where(self, row: int) -> str:
+        return f"{'line' if self.separator else 'row'} {self.lines[self.rows[row]]}"
+
+    def note(self, text: str) -> None:
+        self.notices.note(text)
+
+    def match(self, name: str) -> str | None:
+        """The column of this name, or else the only one that differs in case or underscores."""
+        if text.clean(name) in self.columns:
+            return text.clean(name)
+        matches = self._folded.get(_key(name), [])
+        return matches[0] if len(matches) == 1 else None
+
+    def find(self, name: str, asked_by: str) -> str:
+        if (match := self.match(name)) is not None:
+            return match
+        near = difflib.get_close_matches(_key(name), self._folded, n=3)
+        if near:
+            hint = f"Did you mean {' or '.join(quote(n) for k in near for n in self._folded[k])}?"
+        else:
+            hint = f"Its columns are {listing(self.columns, 12)}."
+        raise ValueError(f"{self.name} has no column {quote(name)} ({asked_by}). {hint}")
+
+    def find_all(self, names: Sequence[str], asked_by: str) -> list[str]:
+        """Names as an option gives them: one at a time, or several joined by commas."""
+        parts = (p for name in names for p in ([name] if self.match(name) else name.split(",")))
+        return list(dict.fromkeys(self.find(part, asked_by) for part in parts))
+
+    def cells(self, name: str) -> list[str]:
+        column = self.columns[name]
+        if isinstance(column, np.ndarray):
+            return [numbers.write_number(value) for value in column[self.rows].tolist()]
+        cells = JOINER.join(column).split(JOINER)
+        return cells if len(cells) == len(self) else [cells[i] for i in self.rows.tolist()]
+
+    def labels(self, name: str) -> list[str | None]:
+        cells = self.cells(name)
+        missing = text.MISSING.union(self.options.missing)
+        cleaned = {cell: text.clean(cell) for cell in set(cells)}
+        labels = {cell: None if label in missing else label for cell, label in cleaned.items()}
+        return [labels[cell] for cell in cells]
+
+    def category(self, name: str, *, exact: bool = False) -> list[str | None]:
+        """The labels, with a word's stray spellings joined unless ``exact``."""
+        labels = self.labels(name)
+        if exact:
+            return labels
+        merged, apart = text.respellings(labels)
+        if merged:
+            self.note(
+                f"In {quote(name)}, read {listing(merged)} as "
+                f"{listing(dict.fromkeys(merged.values()))}."
+            )
+        if apart:
+            self.note(f"In {quote(name)}, {listing(apart[0])} look alike and were kept apart.")
+        return [label and merged.get(label, label) for label in labels]
+
+    def try_numbers(self, name: str) -> tuple[Numbers, str | None]:
+        """The column as numbers, without complaint, and the decimal mark if anything settles it."""
+        column = self.columns[name]
+        if isinstance(column, np.ndarray) and not self.options.missing:
+            return Numbers(column[self.rows], [], ""), "."
+        cells = self.cells(name)
+        mark = numbers.decimal_mark(cells) or self.options.decimal
+        if mark is None and any("." in c or "," in c for c in cells if c[-1:] != "."):
+            mark = self._shared_mark
+        return numbers.parse_numbers(cells, mark or ".", self._no_number), mark
+
+    def numbers(self, name: str, attempt: tuple[Numbers, str | None] | None = None) -> np.ndarray:
+        """The column as finite floats or NaN. Any other cell is an error that names its line."""
+        (values, strays, unit), mark = attempt or self.try_numbers(name)
+        cells = self.cells(name) if mark != "." or not np.isfinite(values).all() else []
+        if mark is None:
+            self._refuse_ambiguous(name, cells)
+        if strays:
+            word = cells[strays[0]]
+            more = f" (and {count(len(strays) - 1, 'other cell')})" if strays[1:] else ""
+            raise ValueError(
+                f"{self.name}, {self.where(strays[0])}: {quote(word)}{more} does not fit the "
+                f"numbers in {quote(name)}. Correct it, or pass --missing {quote(word)}."
+            )
+        for row in np.flatnonzero(np.isinf(values))[:1]:
+            raise ValueError(
+                f"{self.name}, {self.where(row)}: {quote(name)} is infinite. "
+                f"Correct it, or pass --missing {quote(cells[row])}."
+            )
+        errors = [int(i) for i in np.flatnonzero(np.isnan(values)) if cells[i].startswith("#")]
+        if errors:
+            self.note(
+                f"Read {count(len(errors), 'spreadsheet error')} in {quote(name)} as missing "
+                f"({quote(cells[errors[0]])}, {self.where(errors[0])})."
+            )
+        if mark == ",":
+            self.thousands_points |= any("." in c for c in cells if c not in self._no_number)
+            self.note("Read numbers with a decimal comma: 1,5 is one and a half.")
+        if unit == "%":
+            self.percentages.add(name)
+            self.note(f"Read the percentages in {quote(name)} as fractions: 50% is 0.5.")
+        return values
+
+    def _refuse_ambiguous(self, name: str, cells: list[str]) -> None:
+        # 1.234 is a plain number, except in the dialect of countries that write 1.234,5.
+        marks = ",." if self.separator == ";" or self.thousands_points else ","
+        for row, cell in enumerate(cells):
+            unclear = any(mark in cell for mark in marks) and numbers.AMBIGUOUS.fullmatch(cell)
+            if unclear and numbers.is_number(cell):
+                raise ValueError(
+                    f"{self.name}, {self.where(row)}: {quote(cell)} in {quote(name)} may have a "
+                    "decimal mark or a thousands mark. Name the file's decimal mark with "
+                    "--decimal point or --decimal comma."
+                )
+
+    @cached_property
+    def _no_number(self) -> frozenset[str]:
+        # "--missing -999" also means -999.0, which is how a float column gets written.
+        words = self.options.missing
+        return numbers.NO_NUMBER.union(words, *({f"{w}.0", f"{w}.00", f"{w},0"} for w in words))
+
+    @cached_property
+    def _shared_mark(self) -> str | None:
+        """The decimal mark on which the file's columns of numbers agree."""
+        marks = set()
+        for name in self.columns:
+            cells = [cell for cell in self.cells(name)[:2000] if cell not in self._no_number]
+            if all(map(numbers.is_number, cells[:20])):
+                marks.add(numbers.decimal_mark(cells))
+        marks.discard(None)
+        return marks.pop() if len(marks) == 1 else None
+
+    @cached_property
+    def _folded(self) -> dict[str, list[str]]:
+        folded: dict[str, list[str]] = {}
+        for name in self.columns:
+            folded.setdefault(_key(name), []).append(name)
+        return folded

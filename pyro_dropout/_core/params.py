@@ -1,0 +1,80 @@
+"""Modules that own their parameters and still show them to Pyro as ``pyro.param``s."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pyro
+import torch
+from pyro.poutine.messenger import Messenger
+from torch import Tensor, nn
+
+from pyro_dropout._core.protocols import Resets
+
+
+class ParamModule(nn.Module):
+    """A plain module whose parameters pass through ``pyro.param`` on each use.
+
+    Pyro's param store is global and keyed by name, so a second ``PyroModule`` of a kind would
+    silently share the first one's weights. Here the module is the owner, and the store holds
+    whichever module ran last. Checkpoint with ``state_dict``, not with the store.
+    """
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.name = name
+
+    def param(self, attribute: str) -> Tensor:
+        """Return a parameter as the ``pyro.param`` named ``pyro_dropout.<name>.<attribute>``."""
+        key = f"pyro_dropout.{self.name}.{attribute}"
+        store = pyro.get_param_store()
+        if key in store:
+            del store[key]
+        parameter = getattr(self, attribute)
+        is_frozen = not parameter.requires_grad
+        value = pyro.param(key, parameter)
+        if is_frozen:  # The store turns every gradient on.
+            parameter.requires_grad_(False)
+        return value
+
+    def reset_parameters(self) -> None:
+        """Put the parameters back where a fresh module has them."""
+        for child in self.children():
+            reset_parameters(child)
+
+    def __getstate__(self) -> dict[str, Any]:
+        for parameter in self.parameters(recurse=False):
+            vars(parameter).pop("unconstrained", None)  # Pyro's weak reference cannot be pickled.
+        return super().__getstate__()
+
+
+def reset_parameters(owner: Any) -> None:
+    """Reset a model or guide, or else those of its parts that are ours.
+
+    The other parts of a user's module, such as a pretrained network, are left alone.
+    """
+    ours = (part for part in parts_of(owner) if isinstance(part, ParamModule))
+    for part in [owner] if isinstance(owner, Resets) else ours:
+        part.reset_parameters()
+
+
+def parts_of(function: Any) -> list[Any]:
+    """Return a model or a guide, and if it is a module, all those within it."""
+    return list(function.modules()) if isinstance(function, nn.Module) else [function]
+
+
+def assign(parameter: Tensor, value: Tensor | float) -> None:
+    """Set a parameter in place, so that optimisers and the store keep their hold on it."""
+    with torch.no_grad():
+        parameter.copy_(torch.as_tensor(value, dtype=parameter.dtype, device=parameter.device))
+
+
+class ReplayParams(Messenger):
+    """Answer ``pyro.param`` with recorded values."""
+
+    def __init__(self, values: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        self.values = values
+
+    def _pyro_param(self, msg: Any) -> None:
+        if msg["name"] in self.values:
+            msg["value"] = self.values[msg["name"]]

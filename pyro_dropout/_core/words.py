@@ -1,0 +1,20 @@
+"""The user's names and values within a message."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+
+def quote(text: object) -> str:
+    """A user's text for a message: short, on one line, and inert on a terminal."""
+    shown = str(text)
+    return repr(shown if len(shown) <= 60 else shown[:57] + "...")
+
+
+def listing(items: Iterable[Any], most: int = 5, show: Callable[[Any], str] = quote) -> str:
+    items = list(items)
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(show, items[:most])) + more
+
+
+def count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}" + "s" * (n != 1)

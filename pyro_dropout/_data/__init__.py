@@ -1,0 +1,1 @@
+"""Data before it means anything: cells, dates, scaling, input matrices and workers."""

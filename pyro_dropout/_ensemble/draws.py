@@ -1,0 +1,96 @@
+"""Joint draws of weights and outcomes from an average of fits, in the model's units."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from pyro_dropout._core.masks import sample_global
+from pyro_dropout._data.design import Design
+from pyro_dropout._ensemble.member import Member
+from pyro_dropout._ensemble.mixture import Mixture
+
+
+def draw(
+    mixture: Mixture,
+    rows: tuple[Design, Tensor, Tensor | None],
+    num_samples: int,
+    rng: np.random.Generator,
+    *,
+    prior: bool = False,
+    n_fitted: float | None = None,
+) -> dict[str, np.ndarray]:
+    """Draw from each member in proportion to its weight, given ``rows = (x, y, offset)``.
+
+    Given `n_fitted`, the weight of the training rows, a linear member's intercept is drawn too.
+
+    Returns
+    -------
+    dict of arrays, with the draws on the first axis in random order
+        "y" ``(draws, n_rows, k)``; unless `prior`, "log_likelihood" ``(draws, n_rows)``; and for
+        linear members, the masked "weights" ``(draws, p, k)`` and the "bias" ``(draws, k)``.
+    """
+    ends = np.rint(num_samples * np.cumsum(mixture.weights)[:-1]).astype(int)
+    shares = np.split(rng.permutation(num_samples), ends)
+    result: dict[str, np.ndarray] = {}
+    done: dict[str, int] = defaultdict(int)
+    for member, places in zip(mixture.members, shares, strict=True):
+        done.clear()
+        seed = int(rng.integers(2**31))
+        with member.posterior.replay(seed), _uncertain_intercept(member, n_fitted):
+            for name, values in _passes(member, rows, len(places), prior) if len(places) else ():
+                if name not in result:
+                    result[name] = np.empty((num_samples, *values.shape[1:]))
+                result[name][places[done[name] :][: len(values)]] = values.detach().cpu().numpy()
+                done[name] += len(values)
+    return result
+
+
+def prior_masks(member: Member, x: Design, num_samples: int, seed: int) -> np.ndarray:
+    """Draw the masks of the inputs from the prior, shaped ``(num_samples, n_masks)``."""
+    with member.posterior.replay(seed):
+        passes = member.posterior._passes((x.rows(slice(1)),), {}, num_samples, prior=True)
+        masks = torch.cat([draws.latent["z"] for draws in passes])
+    return (masks.amax(-1) if masks.dim() > 2 else masks).cpu().numpy()
+
+
+def _uncertain_intercept(member: Member, n_fitted: float | None) -> AbstractContextManager[Any]:
+    """Shift the predictor by an error of the intercept, from Laplace's approximation.
+
+    The intercept is fitted as a point. Left so, a model that keeps no input has the same
+    log-likelihood in every draw, and LOO fails on it.
+    """
+    if not (n_fitted and member.is_linear and member.model.linear.bias is not None):
+        return nullcontext()
+    bias, likelihood = member.model.linear.bias, member.model.likelihood
+    scale = torch.ones_like(bias) * (n_fitted * likelihood.information()) ** -0.5
+
+    def shift(_: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        error = sample_global("bias_error", dist.Normal(0 * scale, scale).to_event(1))
+        return args[0].shift(error.unsqueeze(-2)), *args[1:]
+
+    return likelihood.register_forward_pre_hook(shift)
+
+
+def _passes(
+    member: Member, rows: tuple[Design, Tensor, Tensor | None], count: int, prior: bool
+) -> Iterator[tuple[str, Tensor]]:
+    x, y, offset = rows
+    call = (member.inputs(x), y), {"offset": offset}
+    for draws in member.posterior._passes(*call, count, prior=prior):
+        outcomes = draws.predicted["y"]
+        size = len(outcomes)
+        yield "y", outcomes.reshape(size, len(x), -1)
+        if not prior:
+            yield "log_likelihood", draws.log_likelihood["y"]
+        if member.is_linear:
+            layer = member.model.linear
+            kept = draws.latent.get("z_weight", layer.weight)
+            yield "weights", member.to_columns(layer.mask_per_input(draws.latent["z"]) * kept)
+            bias = kept.new_zeros(layer.n_out) if layer.bias is None else layer.bias
+            yield "bias", (bias + draws.latent.get("bias_error", 0)).expand(size, -1)

@@ -1,0 +1,76 @@
+"""One fit within an average."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from pyro.infer import Predictive
+from torch import Tensor
+
+from pyro_dropout._core.moments import Moments
+from pyro_dropout._core.protocols import prepared
+from pyro_dropout._data.design import Design
+from pyro_dropout._ensemble.components import Components
+from pyro_dropout._inference.posterior import Posterior
+from pyro_dropout._models.glm import GLM
+
+#: Draws of masks and weights behind the predictions of a model with no Gaussian predictor.
+PREDICTION_DRAWS = 200
+
+_WEIGHTS_PER_PASS = 10_000_000
+
+
+@dataclass
+class Member:
+    """A posterior that alone holds its model, with its weight in the average.
+
+    `kind` is "sparse" for a fit under the user's masks, "dense" for one that keeps everything,
+    "dropout" for classic dropout, and "network".
+    """
+
+    posterior: Posterior
+    kind: str = "sparse"
+    weight: float = 1.0
+    components: Components | None = None
+
+    @property
+    def model(self) -> Any:
+        return self.posterior.model
+
+    @property
+    def is_linear(self) -> bool:
+        return isinstance(self.model, GLM)
+
+    def inputs(self, x: Design) -> Design:
+        """Return what the model takes for these standardised rows."""
+        return x if self.components is None else self.components.apply(x)
+
+    def observation(self, x: Design, offset: Tensor | None) -> Any:
+        """Return the distribution of y; for a network, with draws on a first axis."""
+        posterior = self.posterior
+        args, kwargs = prepared(self.model, (self.inputs(x),), {"offset": offset})
+        with posterior.replay():
+            if self.is_linear:
+                return next(posterior._sites(args, kwargs, 1))["fn"]
+            n_weights = sum(layer.weight.numel() for layer in self.model.layers)
+            size, means = max(1, _WEIGHTS_PER_PASS // n_weights), []
+            for done in range(0, PREDICTION_DRAWS, size):
+                count = min(size, PREDICTION_DRAWS - done)
+                draws = Predictive(
+                    self.model, guide=posterior.guide, num_samples=count, parallel=True
+                )
+                fn: Any = draws.get_vectorized_trace(*args, **kwargs).nodes["y"]["fn"]
+                means.append(fn.f.mean.reshape(-1, *fn.f.mean.shape[-2:]))
+            return type(fn)(fn.likelihood, Moments(torch.cat(means)), fn.noise)
+
+    def to_columns(self, weights: Tensor) -> Tensor:
+        """Turn a linear model's weights, ``(..., n_in, k)``, into those of the table's columns."""
+        return weights if self.components is None else self.components.to_columns(weights)
+
+    @torch.no_grad()
+    def coefficients(self) -> tuple[Tensor, Tensor]:
+        """Return a linear model's mean weights ``(p, k)`` and its intercepts ``(k,)``."""
+        layer = self.model.linear
+        mean = layer.mask_per_input(self.posterior.keep_prob()["z"]) * layer.weight
+        bias = mean.new_zeros(layer.n_out) if layer.bias is None else layer.bias.detach()
+        return self.to_columns(mean), bias

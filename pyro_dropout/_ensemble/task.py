@@ -1,0 +1,77 @@
+"""A standardised table, with all that its fits have in common."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from pyro_dropout._data.design import Design
+from pyro_dropout._inference.loop import fit
+from pyro_dropout._inference.posterior import Posterior
+
+
+@dataclass(frozen=True)
+class Task:
+    """The data in the model's units, and the arguments of the model and of `fit`.
+
+    Attributes
+    ----------
+    groups : Tensor, shape (n_features,)
+        Each column's mask, or -1 for none.
+    prior_keep : Tensor, shape (n_masks,), or None
+    mostly_zero : bool
+        Whether most columns are mostly zero, as word counts are.
+    options : dict
+        Further keywords of `fit`.
+    checkpoints : iterator of paths, optional
+        One for each fit in turn.
+    """
+
+    x: Design
+    y: Tensor
+    sample_weight: Tensor | None
+    offset: Tensor | None
+    likelihood: str
+    n_outputs: int
+    groups: Tensor
+    prior_keep: Tensor | None = None
+    occam: bool = True
+    fit_intercept: bool = True
+    mostly_zero: bool = False
+    method: str = "fast"
+    seed: int = 0
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    options: dict[str, Any] = field(default_factory=dict)
+    checkpoints: Iterator[Path] | None = None
+
+    @property
+    def n_masks(self) -> int:
+        return int(self.groups.max()) + 1
+
+    @property
+    def weight(self) -> Tensor:
+        """Each row's weight, with ones where there are none."""
+        if self.sample_weight is not None:
+            return self.sample_weight
+        return torch.ones(len(self.y), dtype=torch.float64, device=self.y.device)
+
+    @property
+    def per_row(self) -> dict[str, Any]:
+        """The model's keywords."""
+        return {"sample_weight": self.sample_weight, "offset": self.offset}
+
+    def rows(self, index: Tensor) -> Self:
+        columns = {"y": self.y, **self.per_row}
+        parts: Any = {key: None if all_ is None else all_[index] for key, all_ in columns.items()}
+        return replace(self, x=self.x.rows(index), **parts)
+
+    def fit(
+        self, model: Callable[..., Any], guide: Callable[..., Any], **options: Any
+    ) -> Posterior:
+        options = {"method": self.method, "seed": self.seed, **self.options, **options}
+        if self.checkpoints is not None:
+            options["checkpoint"] = next(self.checkpoints)
+        return fit(model, guide, self.x, self.y, **self.per_row, **options)

@@ -1,0 +1,1 @@
+"""Judging a fit: comparisons, refits, draws for ArviZ, and the report."""

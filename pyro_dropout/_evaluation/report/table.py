@@ -1,0 +1,159 @@
+"""The report on a classifier or a regressor."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyro_dropout._evaluation.report import scores
+from pyro_dropout._evaluation.report.page import Training, write_page
+from pyro_dropout._evaluation.report.scores import Array, ClassForecasts, ValueForecasts
+
+MOST_TARGETS = 6
+MOST_LISTED = 500
+MOST_PLOTTED = 15
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What `select` and `credible_sets` found, with inputs given by position."""
+
+    fdr: float
+    selected: Sequence[int]
+    level: float
+    credible_sets: pd.DataFrame  # members, coverage, purity
+    always_kept: Sequence[int] = ()
+    dense: bool = False  # the evidence favours many small effects
+
+
+@dataclass(frozen=True)
+class TableResults:
+    """Everything on the page. A part that could not be had is a string that says why."""
+
+    model: str
+    targets: Sequence[str]
+    classes: Sequence[str] | None
+    n_rows: int
+    keep_prob: pd.Series  # by input name
+    selection: Selection | str
+    # input (a position), term, effect, lower, upper, spread (the size of a typical change),
+    # kind ("number", "level" or "flag") and baseline (what a level is compared with)
+    effects: pd.DataFrame | str
+    effect_level: float
+    effect_unit: str
+    ratio: str | None  # what exp(effect) is called, where it means something
+    held_out: ClassForecasts | Sequence[ValueForecasts] | str  # values: one for each target
+    folds: int
+    fold_keep_prob: Array | None  # (folds, inputs)
+    fold_selected: Array | None  # (folds, inputs), boolean
+    observed: Array  # (rows, targets)
+    simulated: Array  # (draws, rows, targets)
+    training: Training
+    counts: bool = False
+    notes: Sequence[str] = ()
+
+
+def write_table_report(results: TableResults, path: str | os.PathLike[str]) -> None:
+    """Write the page for ``results`` to ``path``."""
+    inputs = _inputs(results)
+    write_page(
+        "table.html",
+        path,
+        r=results,
+        inputs=inputs.head(MOST_LISTED).to_dict("records"),
+        chosen=inputs[inputs["selected"] & ~inputs["always_kept"]].to_dict("records"),
+        sets=_credible_sets(results),
+        effects=_effects(results, inputs),
+        clear=_clear_effects(results, inputs),
+        outcomes=_outcomes(results),
+        levels=scores.LEVELS,
+        quoted_level=scores.QUOTED_LEVEL,
+    )
+
+
+def _inputs(results: TableResults) -> pd.DataFrame:
+    """A row for each input, indexed by position, the likeliest and then the strongest first."""
+    table = pd.DataFrame({"name": results.keep_prob.index, "prob": results.keep_prob.to_numpy()})
+    selection = None if isinstance(results.selection, str) else results.selection
+    table["selected"] = table.index.isin(selection.selected if selection else [])
+    table["always_kept"] = table.index.isin(selection.always_kept if selection else [])
+    table["times"] = None if results.fold_selected is None else results.fold_selected.sum(0)
+    table["strength"] = 0.0
+    if not isinstance(results.effects, str):
+        terms = results.effects.set_index("input")
+        strength = (terms["effect"] * terms["spread"]).abs().groupby("input").max()
+        table["strength"] = strength.reindex(table.index, fill_value=0.0)
+    order = np.lexsort((-table["strength"], -table["prob"].round(2), ~table["selected"]))
+    return table.iloc[order]
+
+
+def _credible_sets(results: TableResults) -> list[dict[str, Any]]:
+    if isinstance(results.selection, str):
+        return []
+    prob, selected = results.keep_prob, set(results.selection.selected)
+    return [
+        {
+            **row,
+            "names": list(prob.iloc[list(row["members"])].sort_values(ascending=False).index),
+            "unresolved": len(row["members"]) > 1 and selected.isdisjoint(row["members"]),
+        }
+        for row in results.selection.credible_sets.to_dict("records")
+    ]
+
+
+def _effects(results: TableResults, inputs: pd.DataFrame) -> dict[str, Any] | None:
+    """The effects of the inputs that may matter, or failing any, of the likeliest few."""
+    if isinstance(results.effects, str):
+        return None
+    worthy = inputs[inputs["selected"] | inputs["always_kept"] | (inputs["prob"] >= 0.2)]
+    shown = worthy if len(worthy) else inputs.head(5)
+    terms = results.effects.set_index("input")
+    terms = terms.loc[shown.index[shown.index.isin(terms.index)]].head(MOST_LISTED)
+    terms = terms.assign(prob=inputs["prob"].loc[terms.index].to_numpy())
+    ends = ["effect", "lower", "upper"]
+    plotted = terms.head(MOST_PLOTTED)
+    return {
+        "rows": _with_ratios(terms).to_dict("records"),
+        "names": list(plotted["term"]),
+        "scaled": [(plotted[end] * plotted["spread"]).to_numpy() for end in ends],
+    }
+
+
+def _clear_effects(results: TableResults, inputs: pd.DataFrame) -> list[dict[str, Any]]:
+    """The selected inputs' effects of a clear sign, the largest first, if there is one outcome."""
+    if (
+        isinstance(results.effects, str)
+        or len(results.targets) > 1
+        or len(results.classes or ()) > 2
+    ):
+        return []
+    terms = _with_ratios(results.effects)
+    clear = (terms["lower"] > 0) | (terms["upper"] < 0)
+    terms = terms[clear & terms["input"].isin(inputs.index[inputs["selected"]])]
+    terms = terms[terms["kind"] != "flag"].sort_values("typical", key=abs, ascending=False)
+    return terms.to_dict("records")
+
+
+def _with_ratios(terms: pd.DataFrame) -> pd.DataFrame:
+    """Ratios are for a typical change: for one unit of a small fraction they would be absurd."""
+    typical = terms[["effect", "lower", "upper"]].to_numpy() * terms[["spread"]].to_numpy()
+    ratio, lower, upper = np.exp(typical.clip(-700, 700)).T
+    return terms.assign(typical=typical[:, 0], ratio=ratio, ratio_range=upper - lower)
+
+
+def _outcomes(results: TableResults) -> list[dict[str, Any]]:
+    """Scores and predictive checks for each target."""
+    outcomes = []
+    for column, name in enumerate(results.targets[:MOST_TARGETS]):
+        y, draws = results.observed[:, column], results.simulated[..., column]
+        score = None
+        if isinstance(results.held_out, ClassForecasts):
+            score = scores.score_classes(results.held_out)
+        elif not isinstance(results.held_out, str):
+            score = scores.score_values(results.held_out[column])
+        checks = [] if results.classes else scores.check_statistics(y, draws)
+        outcomes.append({"name": name, "score": score, "y": y, "draws": draws, "checks": checks})
+    return outcomes

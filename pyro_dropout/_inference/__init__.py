@@ -1,0 +1,1 @@
+"""Fitting a model and a guide, and using the result."""

@@ -1,0 +1,231 @@
+"""A fitted model and guide, frozen at the values that the fit ended with."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+import torch
+from pyro.poutine.util import site_is_subsample
+from torch import Tensor
+
+from pyro_dropout._core.checks import check_choice, check_count
+from pyro_dropout._core.masks import DropVariance, trace_with_means
+from pyro_dropout._core.params import ReplayParams, parts_of
+from pyro_dropout._core.protocols import DeclaresMasks, HasRates, prepared
+from pyro_dropout._core.runtime import isolated
+from pyro_dropout._data.design import Stream
+from pyro_dropout._inference.draws import (
+    AllRows,
+    Draws,
+    draw_in_passes,
+    join,
+    log_density,
+    outcome_mean,
+)
+from pyro_dropout._inference.export import to_inference_data
+
+
+class Posterior:
+    """What `fit` returns. Later fits of the same model or guide do not change it.
+
+    Its methods take the model's own arguments, and a `seed` for their draws: None draws from
+    torch's global generator.
+
+    Attributes
+    ----------
+    model, guide : callable
+        The objects that were fitted.
+    params : dict of str to Tensor
+        The fitted value of every ``pyro.param``.
+    losses : list of float
+        The loss after each step.
+    elbo : float
+        The bound F on the training data, without the prior on pi.
+    converged : bool
+        Whether the stopping rule was met.
+    """
+
+    def __init__(
+        self,
+        model: Callable[..., Any],
+        guide: Callable[..., Any],
+        params: Mapping[str, Tensor],
+        outcomes: Sequence[str],
+        *,
+        losses: Sequence[float] = (),
+        elbo: float = float("nan"),
+        converged: bool = True,
+    ) -> None:
+        self.model, self.guide = model, guide
+        self.params = {name: value.detach().clone() for name, value in params.items()}
+        self.losses, self.elbo, self.converged = list(losses), elbo, converged
+        self._outcomes = list(outcomes)
+        self._scales: list[np.ndarray] = []
+
+    def __repr__(self) -> str:
+        return (
+            f"Posterior(elbo={self.elbo:.6g}, steps={len(self.losses)}, converged={self.converged})"
+        )
+
+    @contextmanager
+    def replay(self, seed: int | None = 0) -> Iterator[None]:
+        """Within this context the model and the guide run with the fitted values."""
+        with isolated(seed), torch.no_grad(), ReplayParams(self.params):
+            yield
+
+    def keep_prob(self) -> dict[str, Tensor]:
+        """Return q(z = 1) for every mask, by site."""
+        with self.replay():
+            found = [
+                part.keep_prob() for part in parts_of(self.guide) if isinstance(part, HasRates)
+            ]
+        return {name: keep for probs in found for name, keep in probs.items()}
+
+    def predict(
+        self,
+        *args: Any,
+        method: str | None = None,
+        num_samples: int = 500,
+        seed: int | None = 0,
+        **kwargs: Any,
+    ) -> Tensor:
+        """Return E[y]: for labels, their probabilities.
+
+        Parameters
+        ----------
+        method : {"gaussian", "mean_mask", "sample"}, optional
+            "gaussian" integrates over a Gaussian predictor (Maeda, eq. 9), "mean_mask" puts each
+            mask at its mean (eq. 1), and "sample" averages over `num_samples` draws (eq. 5). The
+            default is "gaussian" for linear models and "sample" for all others. Latent sites other
+            than masks are always averaged over by draws.
+
+        Returns
+        -------
+        Tensor
+            Shaped like y, or ``(n_rows, n_classes)`` for a categorical y.
+        """
+        method = method or getattr(self.model, "predict_method", "sample")
+        check_choice("method", method, ("gaussian", "mean_mask", "sample"))
+        check_count("num_samples", num_samples)
+        name = self._outcome()
+        with self.replay(seed), DropVariance() if method == "mean_mask" else nullcontext():
+            if method == "sample":
+                passes = self._passes(args, kwargs, num_samples)
+                return reduce(add, (draws.mean[name].sum(0) for draws in passes)) / num_samples
+            means = [outcome_mean(site) for site in self._sites(args, kwargs, num_samples)]
+        return torch.stack(means).mean(0)
+
+    def log_density(
+        self, *args: Any, num_samples: int = 500, seed: int | None = 0, **kwargs: Any
+    ) -> Tensor:
+        """Return the predictive log-density of each observed row, shaped ``(n_rows,)``.
+
+        It is log E[p(y | x, z, w)], by the default method of `predict`. Row weights play no part.
+        """
+        check_count("num_samples", num_samples)
+        name = self._outcome()
+        with self.replay(seed):
+            if getattr(self.model, "predict_method", None) == "gaussian":
+                site = next(self._sites(args, kwargs, 1))
+                if site["is_observed"]:
+                    return log_density(site["fn"], site["value"])
+            elif sums := [
+                draws.log_likelihood[name].logsumexp(0)
+                for draws in self._passes(args, kwargs, num_samples)
+                if name in draws.log_likelihood
+            ]:
+                return torch.stack(sums).logsumexp(0) - math.log(num_samples)
+        raise ValueError(f"log_density needs the observed values of {name!r}: pass y too.")
+
+    def to_arviz(
+        self,
+        *args: Any,
+        num_samples: int = 1000,
+        held_out: bool = False,
+        seed: int | None = 0,
+        **kwargs: Any,
+    ) -> Any:
+        """Return the posterior, the prior, both predictives and the data for ArviZ.
+
+        As in `log_density`, row weights play no part.
+
+        Parameters
+        ----------
+        held_out : bool
+            Whether these rows took no part in the fit. With ``occam=False`` LOO cannot see that
+            theta was fitted, and would just repeat the training fit, so such a model exports
+            its pointwise log-likelihood only for held-out rows.
+        """
+        check_count("num_samples", num_samples)
+        with self.replay(seed):
+            fitted = join(self._passes(args, kwargs, num_samples))
+            prior = join(self._passes(args, kwargs, num_samples, prior=True))
+        parts = self.model.modules() if isinstance(self.model, torch.nn.Module) else []
+        honest = held_out or all(getattr(part, "occam", True) for part in parts)
+        groups = {
+            "posterior": fitted.latent,
+            "prior": prior.latent,
+            "posterior_predictive": fitted.predicted,
+            "prior_predictive": prior.predicted,
+            "log_likelihood": fitted.log_likelihood if honest else {},
+            "observed_data": fitted.observed,
+        }
+        arrays: dict[str, Any] = {
+            group: {name: values.cpu().numpy() for name, values in sites.items()}
+            for group, sites in groups.items()
+        }
+        return to_inference_data(**arrays)
+
+    def _outcome(self) -> str:
+        if len(self._outcomes) != 1:
+            raise ValueError(
+                f"This needs a model with one observed site, and this one has {self._outcomes}. "
+                "Use Predictive inside `with posterior.replay():`."
+            )
+        return self._outcomes[0]
+
+    def _check_scales(self, args: Any, kwargs: Any) -> None:
+        """A stream that is standardised by its own rows would shift every prediction."""
+        for found in stream_scales(args, kwargs) if self._scales else ():
+            alike = [own for own in self._scales if own.shape == found.shape]
+            if alike and not any((abs(found - own) <= 1e-6 * own[1]).all() for own in alike):
+                raise ValueError(
+                    "This Stream is centred and scaled by its own rows, not by those of the fit. "
+                    "Give it the training stream: Stream(..., scale_like=X)."
+                )
+
+    def _passes(
+        self, args: Any, kwargs: Any, num_samples: int, *, prior: bool = False
+    ) -> Iterator[Draws]:
+        """Yield draws, some at a time. Like `_sites`, it is to be used up within `replay`."""
+        self._check_scales(args, kwargs)
+        vectorised = isinstance(self.model, DeclaresMasks)
+        # Predictive's trial run hides from outer handlers, and would see the live parameters.
+        model, guide = (ReplayParams(self.params)(part) for part in (self.model, self.guide))
+        call = prepared(self.model, args, kwargs)
+        return draw_in_passes(
+            model, None if prior else guide, self._outcomes, call, num_samples, vectorised
+        )
+
+    def _sites(self, args: Any, kwargs: Any, num_samples: int) -> Iterator[Any]:
+        """Yield the outcome's site with the masks at their means, for each draw of the rest."""
+        name = self._outcome()
+        self._check_scales(args, kwargs)
+        for _ in range(num_samples):
+            trace, guide_trace = trace_with_means(
+                AllRows()(self.model), AllRows()(self.guide), args, kwargs
+            )
+            yield trace.nodes[name]
+            latent = (site for _, site in guide_trace.iter_stochastic_nodes())
+            if all(site_is_subsample(site) or site["infer"].get("is_mean") for site in latent):
+                return
+
+
+def stream_scales(args: Any, kwargs: Any) -> list[np.ndarray]:
+    """Return the centres and scales of each `Stream` in a call, shaped ``(2, n_columns)``."""
+    streams = (x for x in (*args, *kwargs.values()) if isinstance(x, Stream))
+    return [np.stack([x.centre, x.scale]) for x in streams]

@@ -1,0 +1,83 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from pyro_dropout._cli.files import for_forecast
+
+MONTHS = pd.date_range("2020-01-01", periods=16, freq="MS")
+VALUES = np.sin(np.arange(16.0))
+
+
+def frame(dates=MONTHS, name="date"):
+    return pd.DataFrame({name: dates, "gdp": VALUES})
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d %b %Y", "%B %d, %Y",
+     "%d-%b-%y", "%Y%m%d", "%Y-%m-%dT%H:%M:%S", "%d/%m/%Y %H:%M", "%Y-%m", "%YM%m",
+     "%Y%m", "%b-%y", "%m/%Y"],
+)  # fmt: skip
+def test_each_way_to_write_a_date(table, form):
+    index = for_forecast(table(frame(MONTHS.strftime(form)))).index
+    assert list(index if "%d" in form else index.to_timestamp()) == list(MONTHS)
+
+
+@pytest.mark.parametrize(("freq", "form"), [("Q", "%YQ%q"), ("Q", "Q%q %Y"), ("Y", "%Y")])
+def test_quarters_and_years_are_periods(table, freq, form):
+    periods = pd.period_range("1990", periods=16, freq=freq)
+    assert for_forecast(table(frame(periods.strftime(form), "period"))).index.equals(periods)
+
+
+@pytest.mark.parametrize("form", ["%m/%d/%y", "%d-%b-%y"])
+def test_two_digit_years_stay_in_one_run(table, form):
+    years = pd.date_range("1959-12-31", periods=16, freq="YE")
+    assert list(for_forecast(table(frame(years.strftime(form)))).index) == list(years)
+
+
+def test_spreadsheet_day_numbers(table):
+    read = table(frame((MONTHS - pd.Timestamp("1899-12-30")).days))
+    assert list(for_forecast(read).index) == list(MONTHS)
+    assert "43831 is 2020-01-01" in read.notices.texts()[0]
+
+
+def test_a_change_of_the_clocks_keeps_hours_even(table):
+    hours = pd.date_range("2024-03-30 20:00", periods=16, freq="h", tz="Europe/Paris")
+    assert list(for_forecast(table(frame(hours))).index) == list(hours)
+
+
+def test_day_or_month_first_is_never_guessed(table):
+    year = frame(MONTHS.strftime("%d/%m/%Y"))[:12]
+    with pytest.raises(ValueError, match=r"line 3: '01/02/2020'.*--date-format %d/%m/%Y"):
+        for_forecast(table(year))
+    assert list(for_forecast(table(year), date_format="%d/%m/%Y").index) == list(MONTHS[:12])
+
+
+def test_newest_first_is_sorted_and_other_columns_are_left_out(table):
+    read = table(frame().assign(country="FI", year=MONTHS.year)[::-1])
+    assert for_forecast(read).to_dict("list") == {"gdp": list(VALUES)}
+    assert "Left out 'country', 'year'" in read.notices.texts()[0]
+    assert "Sorted" in read.notices.texts()[1]
+
+
+def test_gaps_stay_in_place_and_series_can_be_chosen(table):
+    read = table(frame().assign(late=[np.nan] * 3 + list(VALUES[3:])))
+    assert list(for_forecast(read)["late"].dropna().index) == list(MONTHS[3:])
+    assert list(for_forecast(read, series=["GDP"])) == ["gdp"]
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "message"),
+    [
+        ("date", "2020-02-30", "line 7: cannot read '2020-02-30'"),
+        ("date", "2020-13-01", "line 7: cannot read"),
+        ("date", "", "line 7: cannot read ''"),
+        ("date", "2020-01-01", "line 7: '2020-01-01' in 'date' repeats line 2"),
+        ("gdp", "soon", "line 7: 'soon'"),
+    ],
+)
+def test_a_bad_cell_is_named(table, column, cell, message):
+    data = frame().astype(str)
+    data.loc[5, column] = cell
+    with pytest.raises(ValueError, match=message):
+        for_forecast(table(data))

@@ -1,0 +1,128 @@
+"""The estimators on streams and with checkpoints. For workers, see test_workers.py."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from pyro_dropout import DropoutClassifier, DropoutRegressor, Stream, compare, load
+from pyro_dropout._data.design import streamed
+from pyro_dropout._estimators import survey
+from pyro_dropout._inference.problem import Problem
+
+
+@pytest.fixture(autouse=True)
+def small_parts(monkeypatch):
+    monkeypatch.setattr(streamed, "PART_CELLS", 1000)
+
+
+def numbers(n_rows=400):
+    generator = np.random.default_rng(0)
+    x = generator.normal(size=(n_rows, 5))
+    y = 2 * x[:, 0] + generator.normal(size=n_rows)
+    x[:, 3], x[:, 4] = 7, x[:, 4] > 1
+    return x * [1e3, 1, 1e-3, 1, 1] + [1e5, 0, 0, 0, 0], y
+
+
+def awkward():
+    x, y = numbers()
+    frame = pd.DataFrame(x[:, :2], columns=["a", "b"])
+    frame["id"] = [f"row {row}" for row in range(400)]
+    frame["town"] = ["north"] * 301 + ["south"] * 98 + ["rare"]
+    frame.loc[[351, 353], "b"] = np.nan
+    return frame.assign(y=y + 2 * (frame["town"] == "south"))
+
+
+def test_the_default_on_a_stream_is_the_default_in_memory(tmp_path):
+    x, y = numbers()
+    np.save(tmp_path / "x.npy", x)
+    weight, labels = np.arange(400) % 3, np.where(y > 0, "yes", "no")
+    labels[0] = "odd"  # In a row of weight 0.
+    stream = Stream(tmp_path / "x.npy")
+    a, b = (DropoutClassifier().fit(X, labels, sample_weight=weight) for X in (stream, x))
+    assert_allclose(a.keep_prob_, b.keep_prob_, atol=0.01)
+    assert_allclose(a.predict_proba(stream), b.predict_proba(x), atol=0.005)
+    assert (a.notices_, list(a.select())) == (b.notices_, list(b.select()))
+    for name, value in vars(b._encoding.scaling).items():
+        assert_allclose(getattr(a._encoding.scaling, name), value, rtol=1e-6)
+
+
+@pytest.mark.parametrize("sample_cells", [10**6, 200])
+def test_parquet_may_hold_categories_gaps_and_identifiers(tmp_path, monkeypatch, sample_cells):
+    monkeypatch.setattr(survey, "SAMPLE_CELLS", sample_cells)
+    frame = awkward()
+    frame.to_parquet(tmp_path / "t.parquet", row_group_size=150)
+    stream = Stream(tmp_path / "t.parquet", exclude="y")
+    a = DropoutRegressor(guide="for").fit(stream, stream.read("y"))
+    b = DropoutRegressor(guide="for").fit(frame.drop(columns="y"), frame["y"])
+    assert (a.term_names_, a.target_names_) == (b.term_names_, ["y"])
+    assert list(a.select()) == ["a", "town"]
+    assert "b: Missing in 2 of the rows" in " ".join(a.notices_)
+    a.save(tmp_path / "model.pdo")
+    predicted = load(tmp_path / "model.pdo").predict(Stream(tmp_path / "t.parquet"))
+    assert_allclose(predicted, b.predict(frame), atol=0.01)
+
+
+def test_counts_with_an_offset_and_a_redundant_column():
+    x, y = numbers()
+    x[:, 2] = 2 * x[:, 1]
+    offset = np.linspace(0, 1, 400)
+    counts = np.random.default_rng(0).poisson(np.exp(y / 4 + offset))
+    options = {"likelihood": "poisson", "guide": "for", "always_keep": [1, 2]}
+    with pytest.warns(UserWarning, match="'x2' is redundant"):
+        a = DropoutRegressor(**options).fit(Stream(x), counts, offset=offset)
+    with pytest.warns(UserWarning, match="'x2' is redundant"):
+        b = DropoutRegressor(**options).fit(x, counts, offset=offset)
+    assert_allclose(a.predict(x, offset=offset), b.predict(x, offset=offset), rtol=0.01)
+
+
+def test_an_infinity_is_named_with_its_row_in_the_file():
+    x, y = numbers()
+    x[333, 1] = np.inf
+    with pytest.raises(ValueError, match="Column 1 has an infinity in row 333"):
+        DropoutRegressor().fit(Stream(x), y)
+
+
+def test_an_interrupted_ensemble_resumes(tmp_path, monkeypatch):
+    x, y = numbers()
+    evaluate, calls = Problem.evaluate, []
+
+    def counted(*args):
+        calls.append(None)
+        if len(calls) == limit:
+            raise KeyboardInterrupt
+        return evaluate(*args)
+
+    monkeypatch.setattr(Problem, "evaluate", counted)
+    limit = 0
+    whole = DropoutRegressor().fit(x, y)
+    total, limit = len(calls), 2 * len(calls) - 3
+    with pytest.raises(KeyboardInterrupt):
+        DropoutRegressor(checkpoint=tmp_path / "run").fit(x, y)
+    resumed = DropoutRegressor(checkpoint=tmp_path / "run").fit(x, y)
+    assert len(calls) - limit < total / 2
+    assert_allclose(resumed.predict(x), whole.predict(x), atol=1e-4)
+    resumed.save(tmp_path / "model.pdo")
+    assert_allclose(load(tmp_path / "model.pdo").predict(x), resumed.predict(x))
+
+
+def test_a_folder_belongs_to_one_fit(tmp_path):
+    x, y = numbers()
+    options = {"guide": "for", "checkpoint": tmp_path, "random_state": None}
+    first, again = (DropoutRegressor(**options).fit(x, y) for _ in range(2))
+    assert_allclose(again.coef_, first.coef_, rtol=1e-12)
+    with pytest.raises(ValueError, match="guide='for', not 'uor'"):
+        DropoutRegressor(**{**options, "guide": "uor"}).fit(x, y)
+    with pytest.raises(ValueError, match="other data"):
+        DropoutRegressor(**options).fit(x, y[::-1])
+    with pytest.raises(ValueError, match="must name a folder"):
+        DropoutRegressor(checkpoint=tmp_path / "fit-0.ckpt").fit(x, y)
+
+
+def test_what_needs_rows_in_memory_says_so():
+    x, y = numbers()
+    regressor = DropoutRegressor(guide="for").fit(x, y)
+    with pytest.raises(TypeError, match="needs rows in memory"):
+        regressor.to_arviz(Stream(x), y)
+    with pytest.raises(TypeError, match="needs rows in memory"):
+        compare({"for": regressor}, Stream(x), y)
