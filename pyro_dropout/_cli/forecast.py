@@ -102,8 +102,6 @@ def forecast(
 
 def _split(frame: "pd.DataFrame", inputs: list[str], steps: int) -> tuple[Any, Any, Any]:
     """The series up to their last value, and the known inputs up to it and after it."""
-    if frame.index.name is not None and frame.index.dtype.kind in "if":
-        frame = frame.rename_axis("time")  # By this name the estimator knows numbers for times.
     if absent := [name for name in inputs if name not in frame]:
         raise BadInput(f"--exog names {absent[0]!r}, which was not read as a column of numbers.")
     series = frame.drop(columns=inputs)

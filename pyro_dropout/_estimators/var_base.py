@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
+from pyro_dropout._data.dates import Calendar
 from pyro_dropout._estimators.saving import Saving
-from pyro_dropout._series.dates import Calendar
 from pyro_dropout._series.reading import Run
 from pyro_dropout._series.system import System
 

@@ -8,8 +8,8 @@ import pandas as pd
 import torch
 
 from pyro_dropout._core.runtime import isolated
+from pyro_dropout._data.dates import is_dated
 from pyro_dropout._inference.draws import Draws, draw_in_passes, join
-from pyro_dropout._series.dates import is_dated
 from pyro_dropout._series.reading import Run
 from pyro_dropout._series.system import System
 from pyro_dropout._series.training import fill, training_rows

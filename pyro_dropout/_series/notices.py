@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pyro_dropout._series.dates import names_time
+from pyro_dropout._data.dates import names_time
 from pyro_dropout._series.reading import Run, where
 from pyro_dropout._series.system import Units
 from pyro_dropout._series.training import Standard

@@ -10,8 +10,8 @@ import torch
 
 from pyro_dropout._core.notices import Notices
 from pyro_dropout._core.words import listing
-from pyro_dropout._series.dates import Calendar, is_dated, label_texts, rows_at, with_dates
-from pyro_dropout._series.spacing import arrange
+from pyro_dropout._data.dates import Calendar, is_dated, label_texts, rows_at, with_dates
+from pyro_dropout._data.spacing import arrange
 
 
 @dataclass(frozen=True)

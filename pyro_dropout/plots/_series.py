@@ -10,6 +10,8 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike, NDArray
 
+from pyro_dropout._data.dates import on_the_clock
+from pyro_dropout._data.spacing import continued
 from pyro_dropout.plots._canvas import (
     BLUE,
     INK,
@@ -78,32 +80,15 @@ def plot_forecast(
 def _times(history: Any, length: int, index: Any, steps: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """Where the past and the steps ahead stand on the horizontal axis."""
     past = history.index if isinstance(history, pd.Series) else pd.RangeIndex(length)
-    ahead = _continued(past, steps) if index is None else pd.Index(index)
+    ahead = continued(past, steps) if index is None else pd.Index(index)
     if ahead is not None:
         if len(ahead) != steps:
             raise ValueError(f"index has {len(ahead)} entries, but paths has {steps} steps")
-        before, after = _plottable(past), _plottable(ahead)
+        before, after = np.asarray(on_the_clock(past)), np.asarray(on_the_clock(ahead))
         kinds = {before.dtype.kind, after.dtype.kind}
         if (kinds == {"M"} or kinds <= set("iuf")) and after[0] > before[-1]:
             return before, after
     return np.arange(length), np.arange(length, length + steps)
-
-
-def _continued(past: pd.Index, steps: int) -> pd.Index | None:
-    if isinstance(past, pd.PeriodIndex):
-        return pd.period_range(past[-1] + 1, periods=steps)
-    if isinstance(past, pd.DatetimeIndex):
-        frequency = past.freq or past.inferred_freq
-        return pd.date_range(past[-1], periods=steps + 1, freq=frequency)[1:] if frequency else None
-    if past.dtype.kind in "iuf" and len(gaps := np.unique(np.diff(past))) == 1:
-        return pd.Index(past[-1] + gaps[0] * np.arange(1, steps + 1))
-    return None
-
-
-def _plottable(index: pd.Index) -> NDArray[Any]:
-    if isinstance(index, pd.PeriodIndex):
-        index = index.to_timestamp()
-    return np.asarray(index.tz_localize(None) if isinstance(index, pd.DatetimeIndex) else index)
 
 
 def _fan(ax: Axes, times: NDArray[Any], paths: Floats, levels: Sequence[float]) -> None:

@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose
 
 from pyro_dropout._core import archive
 from pyro_dropout._core.notices import Notices
-from pyro_dropout._series.dates import Calendar, with_dates
+from pyro_dropout._data.dates import Calendar, with_dates
+from pyro_dropout._data.spacing import arrange
 from pyro_dropout._series.reading import Columns, read_run
-from pyro_dropout._series.spacing import arrange
 from pyro_dropout._series.transforms import KINDS, Transforms
 
 FREQUENCIES = ["YS", "YE", "QS", "QE", "QS-FEB", "MS", "ME", "W", "2W-WED", "D", "B", "h", "15min"]

@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from pyro_dropout import DropoutVAR, load
 from pyro_dropout._core.notices import Notices
-from pyro_dropout._series.dates import with_dates
+from pyro_dropout._data.dates import with_dates
+from pyro_dropout._data.spacing import arrange
 from pyro_dropout._series.reading import Columns, read_run
-from pyro_dropout._series.spacing import arrange
 from tests.series.made_up import SHOP, noise, promoted, shop
 from tests.series.test_dates_and_transforms import CALENDARS
 

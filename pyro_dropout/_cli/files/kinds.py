@@ -6,10 +6,10 @@ from collections import Counter
 import numpy as np
 
 from pyro_dropout._cli.files import options
-from pyro_dropout._cli.files.dates import date_shape
 from pyro_dropout._cli.files.numbers import Numbers
 from pyro_dropout._cli.files.table import Table
 from pyro_dropout._core.words import quote
+from pyro_dropout._data.date_text import date_shape, may_be_day_numbers
 
 Column = np.ndarray | list[str | None]
 
@@ -53,7 +53,7 @@ def infer_column(table: Table, name: str) -> Column | str:
             return _CONSTANT
         if is_row_number(table, name, values):
             return "it numbers the rows (--number keeps it)"
-        if _DATE_NAME.search(name) and np.nanmin(values) >= 10_000 and np.nanmax(values) <= 80_000:
+        if _DATE_NAME.search(name) and may_be_day_numbers(values):
             return "it holds dates, as spreadsheet day numbers (--number keeps it)"
         if not (is_whole(values) and (named_id or has_leading_zeros(table, name))):
             return values

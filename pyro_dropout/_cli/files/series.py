@@ -7,13 +7,11 @@ import numpy as np
 import pandas as pd
 
 from pyro_dropout._cli.files import kinds
-from pyro_dropout._cli.files.dates import date_shape, read_dates
 from pyro_dropout._cli.files.table import Table
 from pyro_dropout._core.words import listing, quote
-
-_TIME_NAME = re.compile(
-    r"date|datum|time|timestamp|period|year|quarter|month|week|day|step|jahr|année", re.IGNORECASE
-)
+from pyro_dropout._data import date_text
+from pyro_dropout._data.dates import TimeLabel, names_time
+from pyro_dropout._data.spacing import evenly_spaced
 
 
 def for_forecast(
@@ -37,7 +35,8 @@ def for_forecast(
     for name in () if series else others:
         if name == date:
             continue
-        calendar = _TIME_NAME.fullmatch(name) and kinds.is_whole(table.try_numbers(name)[0].values)
+        timed = names_time(name, translated=True)
+        calendar = timed and kinds.is_whole(table.try_numbers(name)[0].values)
         values = None if calendar else kinds.numbers_or_none(table, name)
         if values is None or np.isnan(values).all() or kinds.is_row_number(table, name, values):
             left_out.append(name)
@@ -53,22 +52,65 @@ def for_forecast(
 
 
 def _date_column(table: Table, names: list[str], expected: bool) -> str | None:
-    dated = (name for name in names if date_shape(table.labels(name)[:200]))
+    dated = (name for name in names if date_text.date_shape(table.labels(name)[:200]))
     named = (
         name
         for name in names
-        if _TIME_NAME.fullmatch(name)
+        if names_time(name, translated=True)
         and ("dat" in name.lower() or len(set(table.cells(name))) == len(table))
     )
     return next(dated, None) or next(named, None) or (names[0] if expected and names else None)
 
 
 def _index(table: Table, name: str, date_format: str | None) -> pd.Index:
-    dates = read_dates(table, name, date_format)
+    """Periods for years, quarters and months; timestamps for the rest; or plain step numbers."""
+    labels = [label or "" for label in table.labels(name)]
+    if date_format:
+        dates = date_text.timestamps(labels, date_format)
+    elif shape := date_text.date_shape(labels):
+        dates = _settled(table, name, labels, date_text.readings(labels, shape))
+    else:
+        dates = _from_numbers(table, name, labels[0])
+    for row in pd.isna(dates).nonzero()[0][:1]:
+        raise table.error(
+            row,
+            f"cannot read {quote(labels[row])} in {quote(name)} as a date. Correct it, or give "
+            "the form with --date-format, such as %d/%m/%Y.",
+        )
     for row in dates.duplicated().nonzero()[0][:1]:
         first = int((dates == dates[row]).argmax())
-        raise ValueError(
-            f"{table.name}, {table.where(row)}: {quote(table.cells(name)[row])} in {quote(name)} "
-            f"repeats {table.where(first)}. Give each date one row, and each series a column."
+        raise table.error(
+            row,
+            f"{quote(table.cells(name)[row])} in {quote(name)} repeats {table.where(first)}. "
+            "Give each date one row, and each series a column.",
         )
+    return dates.rename(TimeLabel(name))
+
+
+def _settled(table: Table, name: str, labels: list[str], readings: list[pd.Index]) -> pd.Index:
+    """Choose between day first and month first by the spacing, or refuse to guess."""
+    if len(readings) == 1:
+        return readings[0]
+    even = [evenly_spaced(dates) for dates in readings]
+    if sum(even) == 1:
+        order = "day first" if even[0] else "month first"
+        table.note(f"Read the dates in {quote(name)} {order}: only then are they evenly spaced.")
+        return readings[even.index(True)]
+    row = int((readings[0] != readings[1]).argmax())
+    match = date_text.PATTERNS["either"].fullmatch(labels[row])
+    mark, form = (match["mark"], "%Y" if len(match["y"]) == 4 else "%y") if match else ("/", "%Y")
+    raise table.error(
+        row,
+        f"{quote(labels[row])} may be day first or month first. "
+        f"Pass --date-format %d{mark}%m{mark}{form} or --date-format %m{mark}%d{mark}{form}.",
+    )
+
+
+def _from_numbers(table: Table, name: str, first: str) -> pd.Index:
+    values = pd.Index(table.try_numbers(name)[0].values)
+    named = re.search(r"dat[eu]|month|quarter", name.lower())
+    if values.hasnans or not (named and date_text.may_be_day_numbers(values)):
+        return date_text.from_digits(values)
+    dates = pd.to_datetime(values, unit="D", origin="1899-12-30").round("s")
+    table.note(f"Read {quote(name)} as spreadsheet day numbers: {first} is {dates[0]:%Y-%m-%d}.")
     return dates

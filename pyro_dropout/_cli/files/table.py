@@ -47,6 +47,9 @@ class Table:
     def where(self, row: int) -> str:
         return f"{'line' if self.separator else 'row'} {self.lines[self.rows[row]]}"
 
+    def error(self, row: int, text: str) -> ValueError:
+        return ValueError(f"{self.name}, {self.where(row)}: {text}")
+
     def note(self, text: str) -> None:
         self.notices.note(text)
 

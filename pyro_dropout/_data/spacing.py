@@ -9,8 +9,8 @@ from pandas.tseries.frequencies import to_offset
 
 from pyro_dropout._core.notices import Notices
 from pyro_dropout._core.words import listing
-from pyro_dropout._data.dates import date_shape
-from pyro_dropout._series.dates import Calendar, is_dated, label_texts
+from pyro_dropout._data.date_text import date_shape
+from pyro_dropout._data.dates import Calendar, as_periods_of, is_dated, label_texts, on_the_clock
 
 #: More dates than these show their own spacing.
 FEW_DATES = 50
@@ -52,6 +52,24 @@ def arrange(
     return index.argsort().argsort(), index.sort_values(), Calendar(len(index) - 1)
 
 
+def continued(past: pd.Index, steps: int) -> pd.Index | None:
+    """Return the labels that follow an index as it stands, or None unless it is regular."""
+    if isinstance(past, pd.PeriodIndex):
+        return pd.period_range(past[-1] + 1, periods=steps)
+    if isinstance(past, pd.DatetimeIndex) and (freq := past.freq or past.inferred_freq):
+        return Calendar(past[-1], freq=freq).after(steps)
+    if past.dtype.kind in "iuf" and len(gaps := np.unique(np.diff(past))) == 1:
+        return Calendar(past[-1], gaps[0]).after(steps)
+    return None
+
+
+def evenly_spaced(dates: pd.DatetimeIndex) -> bool:
+    """Whether three dates or more lie one interval apart, or as many months."""
+    dates = dates.sort_values()
+    steps = 12 * dates.year + dates.month if dates.day.nunique() == 1 else dates
+    return len(dates) > 2 and dates.is_unique and (steps[1:] - steps[:-1]).nunique() == 1
+
+
 def _about_unread(index: pd.Index) -> str | None:
     """Speak up where an index may tell the time, since rows out of order reverse every edge."""
     if isinstance(index, pd.MultiIndex):
@@ -73,13 +91,8 @@ def _spaced_otherwise(calendar: Calendar, fitted: Calendar) -> bool:
     if calendar.freq == fitted.freq:
         return not np.isclose(calendar.step, fitted.step, atol=0)
     # A month is a month, by whichever of its days it is dated.
-    own, other = (dates.after(13) for dates in (calendar, fitted))
-    spans = [pd.Timedelta(_moment(dates[-1]) - _moment(dates[0])) for dates in (own, other)]
-    return not 0.95 < spans[0] / spans[1] < 1.05
-
-
-def _moment(date: pd.Period | pd.Timestamp) -> pd.Timestamp:
-    return date.start_time if isinstance(date, pd.Period) else date
+    own, other = (on_the_clock(dates.after(13)) for dates in (calendar, fitted))
+    return not 0.95 < (own[-1] - own[0]) / (other[-1] - other[0]) < 1.05
 
 
 def _fitted_grid(
@@ -88,8 +101,7 @@ def _fitted_grid(
     """Yield the grid of the fit's spacing that ends at the last date, if it is of their kind."""
     if fitted is None or len(index) > FEW_DATES or not is_dated(kind := fitted.after(1)):
         return
-    if isinstance(kind, pd.PeriodIndex) and isinstance(index, pd.DatetimeIndex):
-        index = index.tz_localize(None).to_period(kind.freq)
+    index = as_periods_of(kind, index)
     if isinstance(kind, pd.DatetimeIndex) and isinstance(index, pd.DatetimeIndex):
         last = index.max()
     elif isinstance(kind, pd.PeriodIndex) and index.dtype == kind.dtype:
