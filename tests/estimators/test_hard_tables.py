@@ -51,8 +51,14 @@ def test_counts_that_are_all_or_nearly_all_zero(data):
     with pytest.raises(ValueError, match="zero in every row"):
         DropoutRegressor(likelihood="negative_binomial").fit(X, y)
     y[:2] = 1, 30
-    predicted = DropoutRegressor(likelihood="negative_binomial").fit(X, y).predict(X)
-    assert 0 < predicted.mean() < y.max()  # Two events leave the rate, and so E[y], very unsure.
+    model = DropoutRegressor(likelihood="negative_binomial").fit(X, y)
+    assert model.select() == []
+    assert_array_equal(model.predict_interval(X, level=0.9), 0)
+    # 198 of the 200 counts are zero. The standard error of that share is 0.007.
+    assert np.exp(model.log_density(X, np.zeros(200))).mean() == pytest.approx(0.99, abs=0.003)
+    assert np.exp(model.intercept_) == pytest.approx(y.mean(), rel=0.15)
+    # Two events leave the log rate so unsure that E[y], the mean of its exponential, is too high.
+    assert y.mean() < np.median(model.predict(X)) < 4 * y.mean()
 
 
 def test_an_extreme_value_is_named(data):
