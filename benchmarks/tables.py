@@ -135,7 +135,7 @@ def main() -> None:
             ratio = np.exp(np.log(loss["default"] / loss[peer]).mean())
             print(f"Geometric mean against {peer}: {ratio:.3f}")
         behind = loss["default"] / loss[list(METHODS[1:])].min(axis=1)
-        print("Above 1.25 of the better peer:", behind[behind > 1.25].round(2).to_dict())
+        print("Furthest behind the better peer:", behind.nlargest(2).round(2).to_dict())
 
 
 if __name__ == "__main__":

@@ -3,8 +3,8 @@
     python -m benchmarks.speed [TABLE ...] [--repeats N] [--only TEXT]
 
 Everything runs on one thread, after a warm-up. Methods that are timed against each other take turns
-in one process. Where memory has a target, each row gets a process of its own. "streaming" writes
-8 GB to the temporary folder, and deletes it.
+in one process. Where memory is compared, each row gets a process of its own. "streaming" writes
+8 GB to the temporary folder, and deletes it. "paper" needs adelie: see docs/benchmarks.md.
 """
 
 import argparse
@@ -21,7 +21,7 @@ GUIDES = ("for", "ensemble")
 
 #: Each table's jobs: a function, as module.name, and its arguments.
 TABLES: dict[str, list[tuple[str, dict[str, Any]]]] = {
-    "paper": [("dense.paper", {})],
+    "paper": [("dense.paper", {"against": peers}) for peers in ("adelie", "others")],
     "evaluation": [("dense.evaluation", {})],
     "growth": [
         ("dense.size", {"n_rows": n_rows, "n_columns": n_columns, "guide": guide})

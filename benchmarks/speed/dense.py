@@ -22,6 +22,16 @@ from pyro_dropout.guides import FORGuide
 
 GUIDES = {'guide="for"': "for", "default": "ensemble"}
 
+#: The peers on the paper's task. adelie runs apart, since the others take minutes.
+LASSOS: dict[str, dict[str, Callable[..., Any]]] = {
+    "adelie": {"adelie": lambda x, y: peers.AdelieLasso().fit(x, y)},
+    "others": {
+        "skglm, GridSearchCV": partial(peers.skglm_grid, warm=False),
+        "skglm, warm-started path": partial(peers.skglm_grid, warm=True),
+        "scikit-learn, liblinear": partial(peers.liblinear_grid, lasso=True),
+    },
+}
+
 
 def ours(guide: str, x: Any, y: Any, **options: Any) -> DropoutClassifier:
     return DropoutClassifier(guide=guide, progress=False, **options).fit(x, y)
@@ -31,14 +41,9 @@ def warm_up(method: Callable[..., Any]) -> None:
     method(*make_maeda(200, n_features=20, n_informative=5, shift=0.5)[:2])
 
 
-def paper(repeats: int) -> Iterator[Row]:
+def paper(repeats: int, against: str) -> Iterator[Row]:
     """Median times and mean losses over data sets, on each of which the methods take turns."""
-    methods = {
-        "skglm, GridSearchCV": partial(peers.skglm_grid, warm=False),
-        "skglm, warm-started path": partial(peers.skglm_grid, warm=True),
-        "scikit-learn, liblinear": partial(peers.liblinear_grid, lasso=True),
-        **{name: partial(ours, guide) for name, guide in GUIDES.items()},
-    }
+    methods = {**LASSOS[against], **{name: partial(ours, guide) for name, guide in GUIDES.items()}}
     runs: dict[str, list[Row]] = {name: [] for name in methods}
     for method in methods.values():
         warm_up(method)
@@ -50,7 +55,8 @@ def paper(repeats: int) -> Iterator[Row]:
             runs[name].append({**run.row(), "log-loss": held_out_loss(run.result, *test)})
     for name, rows in runs.items():
         medians = {key: statistics.median(row[key] for row in rows) for key in rows[0]}
-        yield {"method": name, **medians, "log-loss": np.mean([row["log-loss"] for row in rows])}
+        loss = np.mean([row["log-loss"] for row in rows])
+        yield {"against": against, "method": name, **medians, "log-loss": loss}
 
 
 def evaluation(repeats: int) -> Iterator[Row]:

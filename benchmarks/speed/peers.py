@@ -1,8 +1,9 @@
-"""Cross-validated lasso and ridge: ten penalties, five folds and a refit, chosen by log-loss."""
+"""Cross-validated lasso and ridge: a grid of penalties, five folds by log-loss, and a refit."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedKFold
@@ -14,6 +15,25 @@ def penalties(x: Any, y: np.ndarray) -> np.ndarray:
     """Run from the least penalty that drops every input down to a hundredth of it."""
     largest = abs(x.T @ (y - y.mean())).max() / len(y)
     return np.geomspace(largest, largest / 100, POINTS)
+
+
+class AdelieLasso:
+    """adelie's own search, over 20 penalties down to a twentieth of the largest."""
+
+    def fit(self, x: np.ndarray, y: np.ndarray) -> Self:
+        import adelie
+
+        x, family = np.asfortranarray(x), adelie.glm.binomial(y.astype(x.dtype))
+        # The refit takes its own path down to the best penalty, by default of 100 points.
+        options = {"lmda_path_size": 20, "n_threads": 1, "progress_bar": False}
+        search = adelie.cv_grpnet(x, family, n_folds=FOLDS, min_ratio=0.05, seed=0, **options)
+        path = search.fit(x, family, **options)
+        self.coef, self.intercept = path.betas[-1].toarray()[0], path.intercepts[-1]
+        return self
+
+    def predict_proba(self, x: np.ndarray) -> np.ndarray:
+        prob = expit(x @ self.coef.astype(float) + self.intercept)
+        return np.column_stack([1 - prob, prob])
 
 
 def skglm_grid(x: np.ndarray, y: np.ndarray, *, warm: bool) -> Any:
