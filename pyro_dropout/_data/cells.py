@@ -72,13 +72,20 @@ def as_numbers(column: pd.Series) -> np.ndarray:
         raise ValueError(f"Complex data not supported: see column {column.name!r}.")
     if is_time(column) and column.notna().any():
         raise ValueError(f"Column {column.name!r} held numbers in training, and now holds times.")
-    numbers = pd.to_numeric(column.astype(object), errors="coerce")
-    if len(stray := np.flatnonzero(numbers.isna().to_numpy() & column.notna().to_numpy())):
+    values, strays = to_numbers(column)
+    for row in np.flatnonzero(strays)[:1]:
         raise ValueError(
-            f"Column {column.name!r} holds numbers, but row {stray[0]} is "
-            f"{column.iloc[stray[0]]!r}. Correct the cell, or give the column the dtype 'category'."
+            f"Column {column.name!r} holds numbers, but row {row} is {column.iloc[row]!r}. "
+            "Correct the cell, or give the column the dtype 'category'."
         )
-    return numbers.to_numpy(float, na_value=np.nan)
+    return values
+
+
+def to_numbers(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Return floats, and which of their NaNs stand for stray cells, not for missing ones."""
+    cells = column if is_plain_number(column.dtype) else column.astype(object)
+    values = pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
+    return values, np.isnan(values) & column.notna().to_numpy()
 
 
 def as_levels(column: pd.Series) -> tuple[np.ndarray, list[Any]]:

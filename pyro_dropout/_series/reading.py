@@ -1,16 +1,17 @@
 """Series as people hold them, turned into arrays with one row for each period."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from pyro_dropout._core.notices import Notices
 from pyro_dropout._core.words import listing
+from pyro_dropout._data.cells import to_numbers
 from pyro_dropout._data.dates import Calendar, is_dated, label_texts, rows_at, with_dates
+from pyro_dropout._data.frames import plain_table
 from pyro_dropout._data.spacing import arrange
 
 
@@ -41,7 +42,7 @@ class Columns:
         """Inputs `beside` some series may hold a trend called "time", unless that dates both."""
         if table is None:
             return cls([], False)
-        table, values = _plain(table), []
+        table, values = plain_table(table), []
         if beside is not None and isinstance(table, pd.DataFrame | pd.Series):
             dates = str(_frame(beside, "series", ()).index.name).lower()
             values = [name for name in pd.DataFrame(table) if str(name).lower() != dates]
@@ -62,7 +63,7 @@ class Columns:
 
     def take(self, table: Any, what: str) -> pd.DataFrame:
         """Return these columns of a table as numbers, matched by name where both have names."""
-        table = _plain(table)
+        table = plain_table(table)
         frame = _frame(table, what, self.labels)
         unnamed_series = isinstance(table, pd.Series) and table.name is None
         if self.named and isinstance(table, pd.DataFrame | pd.Series) and not unnamed_series:
@@ -80,14 +81,14 @@ class Columns:
 def split_runs(series: Any, exog: Any) -> list[tuple[Any, Any]]:
     """Pair each run with its exogenous inputs. One table is one run."""
     if isinstance(series, list | tuple) and len(series):
-        several = isinstance(first := _plain(series[0]), pd.Series) or np.ndim(first) == 2
+        several = isinstance(first := plain_table(series[0]), pd.Series) or np.ndim(first) == 2
     else:
         several = getattr(series, "ndim", 0) == 3 and len(series) > 0
     if not several:
         return [(series, exog)]
     if exog is None:
         return [(run, None) for run in series]
-    if isinstance(_plain(exog), pd.DataFrame | pd.Series) or len(exog) != len(series):
+    if isinstance(plain_table(exog), pd.DataFrame | pd.Series) or len(exog) != len(series):
         raise ValueError(f"With {len(series)} runs, exog must be a list of as many tables.")
     return list(zip(series, exog, strict=True))
 
@@ -186,21 +187,8 @@ def where(index: pd.Index, row: int) -> str:
     return f"in row {row}"
 
 
-def _plain(table: Any) -> Any:
-    """Turn other libraries' tables into pandas' or NumPy's, with their names and their gaps."""
-    if isinstance(table, torch.Tensor):
-        return table.detach().cpu().numpy()
-    if isinstance(table, np.ma.MaskedArray):
-        return np.ma.filled(table.astype(float), np.nan)
-    if isinstance(table, Mapping):
-        return pd.DataFrame(table)
-    if not isinstance(table, pd.DataFrame) and hasattr(table, "columns"):
-        return table.to_pandas() if hasattr(table, "to_pandas") else table
-    return table
-
-
 def _frame(table: Any, what: str, values: Collection[Any]) -> pd.DataFrame:
-    table = _plain(table)
+    table = plain_table(table)
     if not isinstance(table, pd.DataFrame | pd.Series):
         try:
             table = np.asarray(table)
@@ -221,10 +209,8 @@ def _frame(table: Any, what: str, values: Collection[Any]) -> pd.DataFrame:
 def _numbers(column: pd.Series, label: Any, what: str) -> np.ndarray:
     if column.dtype.kind in "mMc" or isinstance(column.dtype, pd.PeriodDtype):
         raise ValueError(f"The column {label!r} of {what} holds {column.dtype}, not real numbers.")
-    if column.dtype.kind == "O":
-        column = column.astype(object)
-    values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
-    for row in np.flatnonzero(~np.isfinite(values) & column.notna().to_numpy())[:1]:
+    values, strays = to_numbers(column)
+    for row in np.flatnonzero(strays | np.isinf(values))[:1]:
         cell = column.iloc[row]
         advice = " If it holds dates, convert it with pandas.to_datetime." * isinstance(cell, str)
         raise ValueError(

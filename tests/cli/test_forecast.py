@@ -51,6 +51,20 @@ def test_known_inputs_are_read_from_the_rows_after_the_series(run):
     assert "the file has 2" in run.error("forecast", "data.csv", "--date=t", "--exog=promotion")
 
 
+def test_a_column_of_any_name_can_number_the_steps(run):
+    steps = SHOP.drop(columns="month").assign(visit=np.arange(120))
+    steps.drop(index=50).to_csv("data.csv", index=False)
+    result = run("forecast", "data.csv", "--date=visit", "--steps=1", "--out=f")
+    assert "No row for 50" in result.stderr
+    assert set(pd.read_csv("f")["visit"]) == {120}
+
+
+def test_local_days_in_parquet_stay_days_across_a_change_of_the_clocks(run):
+    days = pd.date_range("2024-01-01", periods=121, tz="Europe/Paris")
+    SHOP.assign(month=days[:-1]).to_parquet("data.parquet")
+    assert set(run.table("forecast", "data.parquet", "--steps=1")["month"]) == {str(days[-1])}
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -1,25 +1,23 @@
 """Rows from delimited text, whatever its encoding and separator."""
 
-import codecs
 import csv
 import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from math import inf
+
+from charset_normalizer import from_bytes
 
 from pyro_dropout._cli.files.numbers import is_number
 from pyro_dropout._cli.files.options import ReadOptions, check_cells
 from pyro_dropout._cli.files.source import Row
 from pyro_dropout._core.notices import Notices
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+# Not beside a zero: zeros that pad a file would pair with its last line end as UTF-16.
+_LINE_BREAK = re.compile(r"[\r\n](?<!\0[\r\n])[^\0]")
 _SAMPLE_LINES = 200
 
 
@@ -48,33 +46,39 @@ def text_rows(
         line.count("\t") + 1 == width > 1 for line in _lines(data) if line != "\n"
     )
     rows = _tabbed(_lines(data)) if one_line_each else _records(_lines(data), separator, name)
-    return (row for row in rows if not (declared and row[0] == 1)), separator
+    stripped = ((line, list(map(str.strip, cells))) for line, cells in rows)
+    return (row for row in stripped if not (declared and row[0] == 1)), separator
 
 
 def _as_utf8(data: bytes, name: str, encoding: str | None, notices: Notices) -> bytes:
-    guess = next((codec for mark, codec in _MARKS.items() if data.startswith(mark)), "utf-8")
-    for codec, high_bytes in (("utf-16-le", data[1:400:2]), ("utf-16-be", data[0:400:2])):
-        if guess == "utf-8" and high_bytes.count(0) > len(high_bytes) / 2:
-            guess = codec
-    candidates = [encoding or guess] + ["cp1252"] * (not encoding and guess == "utf-8")
-    for codec in candidates:
-        try:
-            decoded = data.decode(codec)
-        except LookupError:
-            raise ValueError(f"--encoding {codec!r} is not a known text encoding.") from None
-        except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, error.start) + 1
-            continue
-        if codec != candidates[0]:
-            notices.note(
-                "Read the file as Windows-1252, since it is not UTF-8. "
-                "If letters look wrong, pass --encoding."
-            )
-        return decoded.lstrip("\ufeff").replace("\0", "").rstrip("\x1a").encode()
-    raise ValueError(
-        f"{name}, line {line}: the text is not {' or '.join(candidates)}. "
-        "Name its encoding with --encoding, or save it as UTF-8."
-    )
+    codec = encoding or _encoding(data)
+    try:
+        text = data.decode(codec)
+    except LookupError:
+        raise ValueError(f"--encoding {codec!r} is not a known text encoding.") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(
+            f"{name}, line {line}: the text is not {encoding or 'utf-8 or cp1252'}. "
+            "Name its encoding with --encoding, or save it as UTF-8."
+        ) from None
+    if codec == "cp1252" and not encoding:
+        notices.note(
+            "Read the file as Windows-1252, since it is not UTF-8. "
+            "If letters look wrong, pass --encoding."
+        )
+    return text.lstrip("\ufeff").replace("\0", "").rstrip("\x1a").encode()
+
+
+def _encoding(data: bytes) -> str:
+    """Of the readings that have lines, the one that joins the most bytes into letters.
+
+    The library's threshold and ranking are made for prose: they refuse tables full of symbols, and
+    can put Windows-1252 or UTF-16 above valid UTF-8.
+    """
+    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=inf, preemptive_behaviour=False)
+    lengths = {r.encoding: len(str(r)) for r in readings if r.bom or _LINE_BREAK.search(str(r))}
+    return min(lengths, key=lengths.__getitem__, default="utf_8")
 
 
 def _lines(data: bytes) -> Iterator[str]:

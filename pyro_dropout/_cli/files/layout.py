@@ -2,22 +2,24 @@
 
 import os
 import re
+import warnings
 from array import array
 from collections import deque
 from collections.abc import Iterator
 from itertools import chain, islice
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pyro_dropout._cli.files import source
 from pyro_dropout._cli.files.delimited import text_rows
-from pyro_dropout._cli.files.excel import excel_rows
 from pyro_dropout._cli.files.header import Opening, column_names
 from pyro_dropout._cli.files.numbers import is_number
 from pyro_dropout._cli.files.options import ReadOptions, check_cells
-from pyro_dropout._cli.files.parquet import parquet_table
 from pyro_dropout._cli.files.source import Row
 from pyro_dropout._cli.files.table import JOINER, Table
+from pyro_dropout._cli.files.typed import TypedCell, excel_rows, parquet_table
 from pyro_dropout._core.notices import Notices
 from pyro_dropout._core.words import count, quote
 
@@ -42,11 +44,12 @@ def read_table(path: str | os.PathLike[str], options: ReadOptions | None = None)
     if kind == "parquet":
         return parquet_table(data, name, options)
     notices = Notices()
-    if kind == "excel":
-        rows, separator = excel_rows(data, name, options, notices), None
-    else:
+    if kind == "text":
         rows, separator = text_rows(data, name, options, notices)
-    return _Layout(name, options, notices, separator).table(rows)
+        return _Layout(name, options, notices, separator).table(rows)
+    # openpyxl warns of styles and other decoration.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return _Layout(name, options, notices, None).table(excel_rows(data, name, options, notices))
 
 
 class _Layout:
@@ -63,14 +66,17 @@ class _Layout:
         header, body = self._split(row for row in self._filled(rows) if row[0] >= first)
         body = self._aligned(self._above_footer(body, len(header)), header)
 
-        chunks: list[list[str]] = [[] for _ in header]
+        chunks: list[list[Any]] = [[] for _ in header]
         lines = array("q")
         while chunk := list(islice(body, max(20, _CHUNK_CELLS // len(header)))):
             lines.extend(line for line, _ in chunk)
             check_cells(len(lines) * len(header), self.name)
             columns = zip(*(cells for _, cells in chunk), strict=True)
             for column, cells in zip(chunks, columns, strict=True):
-                column.append(JOINER.join(cells))
+                if self.separator:
+                    column.append(JOINER.join(cells))
+                else:
+                    column.extend(c.value if isinstance(c, TypedCell) else c for c in cells)
         if not lines:
             raise ValueError(f"{self.name} has a header and no rows.")
         if len(header) == 1 and (blank := lines[-1] - lines[0] + 1 - len(lines)):
@@ -78,10 +84,10 @@ class _Layout:
             self.notices.note(f"Skipped {count(blank, 'blank ' + self.line)} among the values.")
 
         names, unnamed = column_names(header, self.notices)
-        kept: dict[str, list[str] | np.ndarray] = {
-            name: column
+        kept = {
+            name: column if self.separator else pd.Series(column, dtype=object)
             for name, column in zip(names, chunks, strict=True)
-            if name not in unnamed or any(chunk.strip(JOINER) for chunk in column)
+            if name not in unnamed or any(str(chunk).strip(JOINER) for chunk in column)
         }
         table = Table(
             self.name, kept, np.array(lines), self.options, self.notices, self.separator, unnamed
@@ -90,8 +96,8 @@ class _Layout:
         return table
 
     def _filled(self, rows: Iterator[Row]) -> Iterator[Row]:
-        for line, padded in rows:
-            if any(cells := list(map(str.strip, padded))):
+        for line, cells in rows:
+            if any(cells):
                 yield line, cells
             else:
                 self.blank_lines.append(line)

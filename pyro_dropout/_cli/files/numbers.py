@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -86,15 +86,18 @@ def decimal_mark(cells: Sequence[str]) -> str | None:
     return mark if n >= unclear[_OTHER[mark]] else None
 
 
-def parse_numbers(cells: Sequence[str], decimal: str, missing: frozenset[str]) -> Numbers:
+def parse_numbers(
+    cells: Sequence[str], decimal: str, missing: frozenset[str], typed: Mapping[int, float]
+) -> Numbers:
+    """Read a column. `typed` has, by position, the cells that are numbers already."""
     joined = "".join(cells)
-    if _OTHER[decimal] not in joined and "_" not in joined:
+    if not typed and _OTHER[decimal] not in joined and "_" not in joined:
         with suppress(ValueError):
             plain = [np.nan if c in missing else float(c.replace(",", ".")) for c in cells]
             return Numbers(np.array(plain, dtype=float), [], "")
 
     parsed = {cell: parse_number(cell, decimal) for cell in set(cells) - missing}
-    found = [parsed.get(cell) for cell in cells]
+    found = [(typed[i], "") if i in typed else parsed.get(cell) for i, cell in enumerate(cells)]
     units = Counter(number[1] for number in found if number)
     unit = units.most_common(1)[0][0] if units else ""
     if not unit:
@@ -104,14 +107,12 @@ def parse_numbers(cells: Sequence[str], decimal: str, missing: frozenset[str]) -
         # A bare 12 is the same amount as $12, but among percentages it is 12% or 1200%.
         if number and (number[1] == unit or (not number[1] and (unit != "%" or not number[0]))):
             values[i] = number[0]
-        elif cell not in missing and clean(cell) not in missing:
+        elif number or (cell not in missing and clean(cell) not in missing):
             strays.append(i)
     return Numbers(values, strays, unit)
 
 
 def write_number(value: float) -> str:
     """A typed source's number as a cell that reads the same under either convention."""
-    if value != value:
-        return ""
     text = str(value).removesuffix(".0")
     return text + "0" if AMBIGUOUS.fullmatch(text) else text

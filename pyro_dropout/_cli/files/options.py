@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from pyro_dropout._data import cells
+
 MAX_BYTES = 500_000_000
 MAX_CELLS = 25_000_000
-MAX_LEVELS = 1_000
+MAX_LEVELS = cells.MAX_LEVELS
 MAX_CLASSES = 100
 
 
@@ -20,8 +22,8 @@ class ReadOptions:
     missing: tuple[str, ...] = ()
 
 
-def check_cells(cells: int, what: str, advice: str = "Use fewer rows or columns.") -> None:
-    if cells > MAX_CELLS:
+def check_cells(n_cells: int, what: str, advice: str = "Use fewer rows or columns.") -> None:
+    if n_cells > MAX_CELLS:
         raise ValueError(f"{what} is over the limit of {MAX_CELLS:,} cells. {advice}")
 
 

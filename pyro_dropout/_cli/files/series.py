@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from pyro_dropout._cli.files import kinds
 from pyro_dropout._cli.files.table import Table
@@ -65,8 +66,11 @@ def _date_column(table: Table, names: list[str], expected: bool) -> str | None:
 def _index(table: Table, name: str, date_format: str | None) -> pd.Index:
     """Periods for years, quarters and months; timestamps for the rest; or plain step numbers."""
     labels = [label or "" for label in table.labels(name)]
+    typed = table.typed(name)
     if date_format:
         dates = date_text.timestamps(labels, date_format)
+    elif typed is not None and infer_dtype(typed) in ("date", "datetime", "datetime64"):
+        dates = pd.DatetimeIndex(typed)
     elif shape := date_text.date_shape(labels):
         dates = _settled(table, name, labels, date_text.readings(labels, shape))
     else:

@@ -1,7 +1,5 @@
 """A file's bytes, and its kind, which is judged by content and never by extension."""
 
-import bz2
-import gzip
 import io
 import lzma
 import os
@@ -9,13 +7,15 @@ import sys
 import zipfile
 import zlib
 from importlib.util import find_spec
-from typing import IO, Any, Literal
+from typing import IO, Literal
+
+from pandas.io.common import get_handle
 
 from pyro_dropout._cli.files import options
 
 Row = tuple[int, list[str]]  # its line in the file, and its cells
 
-_COMPRESSED: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh91AY": bz2, b"\xfd7zXZ": lzma}
+_COMPRESSED = {b"\x1f\x8b": "gzip", b"BZh91AY": "bz2", b"\xfd7zXZ": "xz"}
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old (.xls) or password-protected Office file",
     b"%PDF": "a PDF",
@@ -34,9 +34,11 @@ def load(path: str, name: str) -> tuple[bytes, Literal["text", "excel", "parquet
         with open(path, "rb") as file:
             data = _bounded(file, name)
     try:
-        for magic, module in _COMPRESSED.items():
+        for magic, method in _COMPRESSED.items():
             if data.startswith(magic):
-                data = _bounded(module.open(io.BytesIO(data)), name)
+                # A stream, where pandas' readers would expand it all before any limit applied.
+                opened = get_handle(io.BytesIO(data), "rb", compression=method, is_text=False)
+                data = _bounded(opened.handle, name)
         if data.startswith(b"PK\x03\x04"):
             archive = zipfile.ZipFile(io.BytesIO(data))
             options.check_bytes(sum(info.file_size for info in archive.infolist()), name)

@@ -1,11 +1,13 @@
 """A table's cells, and each column read as numbers or as labels."""
 
+import datetime
 import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from pyro_dropout._cli.files import numbers, text
 from pyro_dropout._cli.files.numbers import Numbers
@@ -17,6 +19,17 @@ from pyro_dropout._core.words import count, listing, quote
 JOINER = "\0"
 
 
+def as_text(value: object) -> str:
+    """A typed value as a CSV would hold it, for labels and messages."""
+    if value is None or value != value:
+        return ""
+    if isinstance(value, float):
+        return numbers.write_number(value)
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    return str(value).replace(JOINER, "").strip()
+
+
 def _key(name: str) -> str:
     return text.fold(name.replace("_", " "))
 
@@ -24,7 +37,7 @@ def _key(name: str) -> str:
 @dataclass
 class Table:
     name: str
-    columns: dict[str, list[str] | np.ndarray]  # chunks of joined cells, or a typed source's floats
+    columns: dict[str, list[str] | pd.Series]  # chunks of joined cells, or a typed source's values
     lines: np.ndarray  # where each row stands in the file
     options: ReadOptions
     notices: Notices
@@ -75,11 +88,15 @@ class Table:
         parts = (p for name in names for p in ([name] if self.match(name) else name.split(",")))
         return list(dict.fromkeys(self.find(part, asked_by) for part in parts))
 
-    def cells(self, name: str) -> list[str]:
+    def typed(self, name: str) -> pd.Series | None:
+        """The column's values as the file stores them, unless it stores text."""
         column = self.columns[name]
-        if isinstance(column, np.ndarray):
-            return [numbers.write_number(value) for value in column[self.rows].tolist()]
-        cells = JOINER.join(column).split(JOINER)
+        return None if isinstance(column, list) else column.iloc[self.rows]
+
+    def cells(self, name: str) -> list[str]:
+        if (typed := self.typed(name)) is not None:
+            return [as_text(value) for value in typed.tolist()]
+        cells = JOINER.join(self.columns[name]).split(JOINER)
         return cells if len(cells) == len(self) else [cells[i] for i in self.rows.tolist()]
 
     def labels(self, name: str) -> list[str | None]:
@@ -106,14 +123,14 @@ class Table:
 
     def try_numbers(self, name: str) -> tuple[Numbers, str | None]:
         """The column as numbers, without complaint, and the decimal mark if anything settles it."""
-        column = self.columns[name]
-        if isinstance(column, np.ndarray) and not self.options.missing:
-            return Numbers(column[self.rows], [], ""), "."
-        cells = self.cells(name)
+        column = self.typed(name)
+        if column is not None and column.dtype.kind in "iuf" and not self.options.missing:
+            return Numbers(column.to_numpy(float, copy=True), [], ""), "."
+        cells, typed = self._text_and_numbers(name)
         mark = numbers.decimal_mark(cells) or self.options.decimal
         if mark is None and any("." in c or "," in c for c in cells if c[-1:] != "."):
             mark = self._shared_mark
-        return numbers.parse_numbers(cells, mark or ".", self._no_number), mark
+        return numbers.parse_numbers(cells, mark or ".", self._no_number, typed), mark
 
     def numbers(self, name: str, attempt: tuple[Numbers, str | None] | None = None) -> np.ndarray:
         """The column as finite floats or NaN. Any other cell is an error that names its line."""
@@ -121,18 +138,16 @@ class Table:
         cells = self.cells(name) if mark != "." or not np.isfinite(values).all() else []
         if mark is None:
             self._refuse_ambiguous(name, cells)
-        if strays:
-            word = cells[strays[0]]
+        for row in strays[:1]:
+            word = quote(cells[row])
             more = f" (and {count(len(strays) - 1, 'other cell')})" if strays[1:] else ""
-            raise ValueError(
-                f"{self.name}, {self.where(strays[0])}: {quote(word)}{more} does not fit the "
-                f"numbers in {quote(name)}. Correct it, or pass --missing {quote(word)}."
+            advice = f"Correct it, or pass --missing {word}."
+            raise self.error(
+                row, f"{word}{more} does not fit the numbers in {quote(name)}. {advice}"
             )
-        for row in np.flatnonzero(np.isinf(values))[:1]:
-            raise ValueError(
-                f"{self.name}, {self.where(row)}: {quote(name)} is infinite. "
-                f"Correct it, or pass --missing {quote(cells[row])}."
-            )
+        for row in np.flatnonzero(np.isinf(values))[:1].tolist():
+            advice = f"Correct it, or pass --missing {quote(cells[row])}."
+            raise self.error(row, f"{quote(name)} is infinite. {advice}")
         errors = [int(i) for i in np.flatnonzero(np.isnan(values)) if cells[i].startswith("#")]
         if errors:
             self.note(
@@ -140,12 +155,21 @@ class Table:
                 f"({quote(cells[errors[0]])}, {self.where(errors[0])})."
             )
         if mark == ",":
-            self.thousands_points |= any("." in c for c in cells if c not in self._no_number)
+            written, _ = self._text_and_numbers(name)
+            self.thousands_points |= any("." in c for c in written if c not in self._no_number)
             self.note("Read numbers with a decimal comma: 1,5 is one and a half.")
         if unit == "%":
             self.percentages.add(name)
             self.note(f"Read the percentages in {quote(name)} as fractions: 50% is 0.5.")
         return values
+
+    def _text_and_numbers(self, name: str) -> tuple[list[str], dict[int, float]]:
+        """The cells, left empty where the file stores a number, and those numbers by row."""
+        cells, column, typed = self.cells(name), self.typed(name), {}
+        for row, value in enumerate([] if column is None else column.tolist()):
+            if type(value) in (int, float) and cells[row] not in self._no_number:
+                cells[row], typed[row] = "", value
+        return cells, typed
 
     def _refuse_ambiguous(self, name: str, cells: list[str]) -> None:
         # 1.234 is a plain number, except in the dialect of countries that write 1.234,5.
@@ -153,10 +177,10 @@ class Table:
         for row, cell in enumerate(cells):
             unclear = any(mark in cell for mark in marks) and numbers.AMBIGUOUS.fullmatch(cell)
             if unclear and numbers.is_number(cell):
-                raise ValueError(
-                    f"{self.name}, {self.where(row)}: {quote(cell)} in {quote(name)} may have a "
-                    "decimal mark or a thousands mark. Name the file's decimal mark with "
-                    "--decimal point or --decimal comma."
+                raise self.error(
+                    row,
+                    f"{quote(cell)} in {quote(name)} may have a decimal mark or a thousands mark. "
+                    "Name the file's decimal mark with --decimal point or --decimal comma.",
                 )
 
     @cached_property

@@ -208,7 +208,7 @@ def test_text_is_refused_before_it_is_parsed(table, monkeypatch):
         table(CLEAN.replace("Köln", "too,many", 1))
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress, zipped])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lzma.compress, zipped])
 def test_too_many_bytes_are_refused(table, monkeypatch, pack):
     monkeypatch.setattr(options, "MAX_BYTES", 10**6)
     with pytest.raises(ValueError, match="limit of 1 MB"):
