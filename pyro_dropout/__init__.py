@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pyro_dropout._data.design import Stream as Stream
+    from pyro_dropout._estimators.base import load as load
     from pyro_dropout._estimators.classifier import DropoutClassifier as DropoutClassifier
-    from pyro_dropout._estimators.loading import load as load
     from pyro_dropout._estimators.regressor import DropoutRegressor as DropoutRegressor
     from pyro_dropout._estimators.var import DropoutVAR as DropoutVAR
     from pyro_dropout._evaluation.comparison import compare as compare
     from pyro_dropout._inference.elbo import FastELBO as FastELBO
     from pyro_dropout._inference.loop import fit as fit
-    from pyro_dropout._layers import MaskedLinear as MaskedLinear
     from pyro_dropout._layers.activations import activate as activate
+    from pyro_dropout._layers.linear import MaskedLinear as MaskedLinear
     from pyro_dropout._models.glm import GLM as GLM
     from pyro_dropout._models.mlp import MLP as MLP
     from pyro_dropout._models.var import VAR as VAR
@@ -26,13 +26,13 @@ _HOMES = {
     "FastELBO": "_inference.elbo",
     "GLM": "_models.glm",
     "MLP": "_models.mlp",
-    "MaskedLinear": "_layers",
+    "MaskedLinear": "_layers.linear",
     "Stream": "_data.design",
     "VAR": "_models.var",
     "activate": "_layers.activations",
     "compare": "_evaluation.comparison",
     "fit": "_inference.loop",
-    "load": "_estimators.loading",
+    "load": "_estimators.base",
 }
 
 __all__ = list(_HOMES)

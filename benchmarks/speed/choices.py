@@ -12,7 +12,7 @@ import torch
 from benchmarks.speed.measuring import Row, measure
 from benchmarks.speed.sparse import documents
 from pyro_dropout import GLM, fit
-from pyro_dropout._data.design import DenseDesign, SparseDesign
+from pyro_dropout._data.design import SparseDesign
 from pyro_dropout._inference.lbfgs import LBFGS, flatten, load
 from pyro_dropout._inference.problem import Problem
 from pyro_dropout._inference.rows import Rows
@@ -28,18 +28,8 @@ def choices(repeats: int) -> Iterator[Row]:
         return {"choice": choice, "unit": "ms", "without": a, "with": b, "gain": a / b}
 
     x, y, _ = make_maeda()
-    single = partial(_fit, x, y, torch.float64)
-    yield compare("float32 X: a fit", partial(_fit, x.astype(float), y, torch.float64), single)
-    yield compare("float32 parameters too", single, partial(_fit, x, y, torch.float32))
-
-    design = DenseDesign(torch.from_numpy(x))
-    for members in (2, 4):
-        yield compare(
-            f"{members} members as one batch: the products",
-            lambda count=members: [_products(design, 1) for _ in range(count)],
-            partial(_products, design, members),
-            count=5,
-        )
+    single = partial(_fit, x, y)
+    yield compare("float32 X: a fit", partial(_fit, x.astype(float), y), single)
 
     words, slopes = SparseDesign(documents(10_000, 1)[0]), torch.ones(10_000, 1)
     weights = torch.ones(words.shape[1], 1, requires_grad=True)
@@ -54,15 +44,9 @@ def choices(repeats: int) -> Iterator[Row]:
         yield _evaluations(_problem(x, y))
 
 
-def _fit(x: np.ndarray, y: np.ndarray, dtype: torch.dtype) -> None:
-    model = GLM(x.shape[1]).to(dtype)
+def _fit(x: np.ndarray, y: np.ndarray) -> None:
+    model = GLM(x.shape[1]).double()
     fit(model, FORGuide(model), x, y)
-
-
-def _products(x: DenseDesign, width: int) -> None:
-    weights = torch.ones(x.shape[1], width)
-    x.transpose_times(x.times(weights))
-    x.transpose_times(x.squares_times(weights), squared=True)
 
 
 def _problem(x: np.ndarray, y: np.ndarray) -> Problem:

@@ -1,11 +1,11 @@
 """What `fit` prints: the selection, the likeliest inputs' effects, and the near-copies."""
 
-from typing import Any
-
 import pandas as pd
 
 from pyro_dropout._cli.messages import one_line
 from pyro_dropout._core.words import count, listing, quote
+from pyro_dropout._ensemble import findings as found
+from pyro_dropout._ensemble.fitted import TableFit
 
 FEWEST_INPUTS = 5
 MOST_LINES = 30
@@ -13,31 +13,29 @@ MOST_SETS = 5
 WIDEST_NAME = 48
 
 
-def findings(model: Any, n_rows: int, fdr: float) -> str:
-    names = model.columns_.names
-    size = f"{count(len(names), 'input')}, from {count(n_rows, 'row')}"
-    if model._refusal:
-        return f"Fitted {size}. {model._refusal}"
-    selected = {names[position] for position in model._selected(fdr)}
+def findings(fit: TableFit, n_rows: int, fdr: float, always_keep: list[str]) -> str:
+    size = f"{count(fit.encoding.columns.size, 'input')}, from {count(n_rows, 'row')}"
+    if fit.refusal:
+        return f"Fitted {size}. {fit.refusal}"
+    selected = set(found.names(fit, found.selected(fit, fdr)))
     opening = f"Selected none of {size}."
     if selected:
         opening = f"Selected {len(selected):,} (*) of {size}, at a false discovery rate of {fdr:g}."
-    if model.always_keep:
-        opening += f" Kept by request, and so not tested: {listing(model.always_keep)}."
-    parts = [opening, _table(model.summary(), selected, _scale(model))]
-    sets = [members for members in model.credible_sets()["members"] if len(members) > 1]
+    if always_keep:
+        opening += f" Kept by request, and so not tested: {listing(always_keep)}."
+    ratio, classes = fit.encoding.target.likelihood.ratio, fit.encoding.target.classes
+    scale = f" on log-{ratio}" if ratio else ""
+    scale += (
+        f" of {quote(classes[1])}" if ratio and classes is not None and len(classes) == 2 else ""
+    )
+    parts = [opening, _table(found.summary(fit, 0.95), selected, scale)]
+    sets = [found.names(fit, set_) for set_ in found.sets(fit, 0.95)["members"] if len(set_) > 1]
     if sets:
         lines = [f"  {listing(members, 6)}" for members in sets[:MOST_SETS]]
         more = [f"  and {count(len(sets) - MOST_SETS, 'more set')}"] * (len(sets) > MOST_SETS)
         heading = "One of each set matters, but they move together too closely to say which:"
         parts.append("\n".join([heading, *lines, *more]))
     return "\n\n".join(parts)
-
-
-def _scale(model: Any) -> str:
-    if hasattr(model, "classes_"):
-        return " on log-odds" + f" of {quote(model.classes_[1])}" * (len(model.classes_) == 2)
-    return " on log-rate" * model._encoding.target.is_count
 
 
 def _table(summary: pd.DataFrame, selected: set[str], scale: str) -> str:

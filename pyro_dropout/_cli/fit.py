@@ -10,7 +10,6 @@ from pyro_dropout._cli.messages import BadInput, on_terminal, say
 if TYPE_CHECKING:
     from pyro_dropout._cli.files import Examples, Table
 
-_COUNTS = ("poisson", "negative-binomial")
 MOST_NOTICES = 10
 
 
@@ -27,8 +26,9 @@ MOST_NOTICES = 10
 )
 @click.option(
     "--likelihood",
-    type=click.Choice(["normal", "student-t", *_COUNTS]),
-    help="For regression: student-t resists outliers, and the last two are for counts.",
+    metavar="NAME",
+    help="For regression: normal, student-t for outliers, or for counts poisson or "
+    "negative-binomial. Another name lists all.",
 )
 @options.hidden
 @options.columns("--ignore", "Leave these out. Join names with commas, or repeat the option.")
@@ -87,8 +87,6 @@ def fit(
     options.check_outputs([data], out=out, report=report, summary=summary)
     if task == "classification" and (likelihood or exposure):
         raise BadInput("--likelihood and --exposure are for regression, not classification.")
-    if exposure and likelihood not in (None, *_COUNTS):
-        raise BadInput("--exposure is for counts: use --likelihood poisson or negative-binomial.")
 
     table = options.read(data, **reading)
     named = {"weight": weight, "exposure": exposure, "group": group}
@@ -126,12 +124,13 @@ def fit(
 
     estimator = DropoutRegressor if examples.task == "regression" else DropoutClassifier
     model = estimator(**settings).fit(X, y, **per_row)
-    model._extras = {
+    extras = {
         "missing": list(reading["missing"]),
         "exposure": roles.get("exposure"),
         "thousands_points": table.thousands_points,
         "percentages": sorted(table.percentages.intersection(X.columns)),
     }
+    model._fitted.extras.update(extras)
     say(model.notices_, most=MOST_NOTICES)
     # The model is saved first, so that a closed pipe or an interrupted report does not lose it.
     if out:
@@ -144,7 +143,7 @@ def fit(
         notes = [f"The data are from {table.name}.", *table.notices.texts()]
         model.report(X, y, report, cv=folds, groups=groups, fdr=fdr, notes=notes, **per_row)
         say([f"Wrote the report to {report}."])
-    click.echo(findings(model, len(y), fdr))
+    click.echo(findings(model._fitted, len(y), fdr, settings["always_keep"]))
 
 
 def _inputs(table: "Table", examples: "Examples", names: tuple[str, ...]) -> list[str]:
@@ -159,12 +158,21 @@ def _inputs(table: "Table", examples: "Examples", names: tuple[str, ...]) -> lis
 
 
 def _likelihood(table: "Table", examples: "Examples", asked: str | None, exposed: bool) -> str:
-    from pyro_dropout._cli import files
+    import torch
+
+    from pyro_dropout._cli.files import roles
+    from pyro_dropout.likelihoods._registry import named, suits_tables
 
     name, y = str(examples.y.name), examples.y.to_numpy()
-    if asked is None and (exposed or files.looks_like_counts(y)):
+    if asked is None and (exposed or roles.looks_like_counts(y)):
         asked = "negative-binomial"
         table.note(f"Modelled {name!r} as counts; --likelihood chooses another model.")
-    if asked in _COUNTS:
-        files.check_counts(table, name, y)
-    return (asked or "normal").replace("-", "_")
+    kinds = {key.replace("_", "-"): c for key, c in named().items() if suits_tables(c, False)}
+    if (kind := kinds.get(asked or "normal")) is None:
+        raise BadInput(f"--likelihood {asked}: choose from {', '.join(kinds)}.")
+    if exposed and kind.link != "log":
+        choices = " or ".join(key for key, other in kinds.items() if other.link == "log")
+        raise BadInput(f"--exposure is for counts: use --likelihood {choices}.")
+    wanted = f"a {kind.outcome}: {asked} takes {kind.support}"
+    roles.require(table, name, kind().allows(torch.tensor(y)).numpy(), wanted)
+    return kind.key

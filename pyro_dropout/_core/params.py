@@ -68,6 +68,14 @@ def assign(parameter: Tensor, value: Tensor | float) -> None:
         parameter.copy_(torch.as_tensor(value, dtype=parameter.dtype, device=parameter.device))
 
 
+def to_arrays(tensors: Mapping[str, Tensor | None]) -> dict[str, Any]:
+    return {k: v if v is None else v.detach().cpu().numpy().copy() for k, v in tensors.items()}
+
+
+def to_tensors(arrays: Mapping[str, Any]) -> dict[str, Tensor]:
+    return {name: torch.tensor(array) for name, array in arrays.items()}
+
+
 class ReplayParams(Messenger):
     """Answer ``pyro.param`` with recorded values."""
 

@@ -16,5 +16,5 @@ def listing(items: Iterable[Any], most: int = 5, show: Callable[[Any], str] = qu
     return ", ".join(map(show, items[:most])) + more
 
 
-def count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}" + "s" * (n != 1)
+def count(n: int, noun: str, plural: str | None = None) -> str:
+    return f"{n:,} {noun if n == 1 else plural or noun + 's'}"

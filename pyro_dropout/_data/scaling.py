@@ -1,13 +1,77 @@
-"""Each column's mean, spread and range, gathered a block of rows at a time."""
+"""Centres and scales, so that results do not depend on units, and the statistics behind them."""
+
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import scipy.sparse
 import torch
 
-from pyro_dropout._data.workers import Workers
+from pyro_dropout._data.workers import Workers, cut
+
+#: So many cells stay in the processor's nearest cache between two operations.
+_BLOCK_CELLS = 2**16
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """The map ``(values - centre) / scale``, by column. A scale of 0 marks a constant."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+
+    @property
+    def varies(self) -> np.ndarray:
+        return self.scale > 0
+
+    @property
+    def inverse(self) -> np.ndarray:
+        return 1 / np.where(self.varies, self.scale, np.inf)
+
+    def subset(self, columns: np.ndarray) -> "Scaling":
+        return Scaling(self.centre[columns], self.scale[columns])
+
+    def apply(self, values: np.ndarray, dtype: Any = np.float64, order: Any = "K") -> np.ndarray:
+        """Standardise rows. A constant becomes 0."""
+        centre, scale = self.centre, np.where(self.varies, self.scale, np.inf)
+        is_single = values.dtype == dtype == np.float32
+        if is_single and (abs(centre.astype(dtype) - centre) < 1e-6 * scale).all():
+            centre, scale = centre.astype(dtype), scale.astype(dtype)  # Twice as fast.
+        scaled = np.empty_like(values, dtype, order)
+        for rows in _blocks(values) if scaled.flags.c_contiguous else [slice(None)]:
+            np.divide(values[rows] - centre, scale, out=scaled[rows])
+        return scaled
+
+    def undo(self, values: np.ndarray) -> np.ndarray:
+        return values * self.scale + self.centre
+
+
+def varies(low: np.ndarray, high: np.ndarray, size: np.ndarray | None = None) -> np.ndarray:
+    """Whether a range exceeds the rounding in numbers of this size, by default its own."""
+    return high - low > 8 * np.finfo(float).eps * (np.maximum(high, -low) if size is None else size)
+
+
+def weighted_quantile(
+    values: np.ndarray, weight: np.ndarray, share: Any, side: Any = "left"
+) -> Any:
+    """Return the value below which lies this share of the weight; at a tie, the one on `side`."""
+    order = np.argsort(values)
+    below = np.cumsum(weight[order])
+    return values[order[np.searchsorted(below[:-1], share * below[-1], side)]]
+
+
+def weighted_median(values: np.ndarray, weight: np.ndarray) -> float:
+    return sum(float(weighted_quantile(values, weight, 0.5, s)) for s in ("left", "right")) / 2
+
+
+def _blocks(values: np.ndarray) -> list[slice]:
+    return cut(slice(0, len(values)), max(_BLOCK_CELLS // max(values.shape[1], 1), 1))
 
 
 class ColumnStatistics:
-    """Weighted sums, merged by the update of Chan, Golub & LeVeque, which loses no digits.
+    """Weighted sums, gathered a block of rows at a time.
+
+    They are merged by the update of Chan, Golub & LeVeque, which loses no digits.
 
     Attributes
     ----------
@@ -26,24 +90,19 @@ class ColumnStatistics:
     def deviation(self) -> np.ndarray:
         return self._root / self.weight**0.5
 
-    def add(self, block: np.ndarray, weight: np.ndarray | None = None) -> None:
-        """Take in some rows. Those of weight 0 have no say."""
-        if weight is None:
-            weight = np.ones(len(block))
-        elif not weight.all():
+    def add(self, block: Any, weight: np.ndarray) -> None:
+        """Take in some rows, dense or CSR. Those of weight 0 have no say."""
+        if not weight.all():
             block, weight = block[weight > 0], weight[weight > 0]
-        if not len(block):
+        if not len(weight):
             return
-        low, high = block.min(0).astype(float), block.max(0).astype(float)
+        low, high = (dense(end).ravel().astype(float) for end in (block.min(0), block.max(0)))
         self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
-        unit = np.maximum(np.maximum(high, -low), np.finfo(float).tiny)
-        total, values = weight.sum(), block / unit
-        rough = weight.astype(np.float32)  # These two only choose a scale.
-        nonzero = rough @ (block != 0).astype(np.float32) / total
-        size = rough @ np.abs(values, dtype=np.float32) / total
-        mean = weight @ values / total
-        values -= mean
-        root = unit * np.sqrt(weight @ np.square(values, out=values))
+        # In units of the largest value, no square overflows or underflows.
+        unit, total = np.maximum(np.maximum(high, -low), np.finfo(float).tiny), weight.sum()
+        sums = _sparse_sums if scipy.sparse.issparse(block) else _dense_sums
+        mean, variance, nonzero, size = sums(block, weight / total, unit)
+        root = unit * np.sqrt(total * variance)
         shifts = np.stack([unit * mean, nonzero, unit * size]) - self._means
         share = total / (self.weight + total)
         self._root = np.hypot(np.hypot(self._root, root), (self.weight * share) ** 0.5 * shifts[0])
@@ -66,3 +125,31 @@ class ColumnStatistics:
         root = np.hypot(self._root, self.weight**0.5 * (self.mean - means[0]))
         self._root = unit * np.sqrt(total((root / unit) ** 2))
         self._means[:], self.weight = means, weight
+
+
+def dense(values: Any) -> np.ndarray:
+    return values.toarray() if scipy.sparse.issparse(values) else values
+
+
+def _dense_sums(x: np.ndarray, share: np.ndarray, unit: np.ndarray) -> tuple[np.ndarray, ...]:
+    mean, variance, nonzero, size = np.zeros((4, x.shape[1]))
+    for rows in _blocks(x):
+        block = x[rows] / unit
+        mean += share[rows] @ block
+        size += share[rows] @ abs(block)
+        nonzero += share[rows] @ (block != 0).astype(float)
+    for rows in _blocks(x):
+        variance += share[rows] @ (x[rows] / unit - mean) ** 2
+    return mean, variance, nonzero, size
+
+
+def _sparse_sums(x: Any, share: np.ndarray, unit: np.ndarray) -> tuple[np.ndarray, ...]:
+    def total(values: np.ndarray) -> np.ndarray:
+        return share @ scipy.sparse.csr_array((values, x.indices, x.indptr), x.shape)
+
+    data = x.data / unit[x.indices]
+    mean, size, nonzero = total(data), total(abs(data)), total(np.ones_like(data))
+    data -= mean[x.indices]
+    has_zeros = np.bincount(x.indices, minlength=x.shape[1]) < x.shape[0]
+    variance = total(np.square(data, out=data)) + has_zeros * abs(1 - nonzero) * mean**2
+    return mean, variance, nonzero, size

@@ -14,9 +14,9 @@ from scipy.optimize import minimize_scalar
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._ensemble.linear import fit_dense
 from pyro_dropout._ensemble.member import Member
-from pyro_dropout._ensemble.task import Task
 from pyro_dropout._inference.expansion import derivatives
 from pyro_dropout._inference.posterior import Posterior
+from pyro_dropout._tables.task import Task
 
 #: The prior standard deviation of the factor's logarithm. It keeps the factor finite where no row
 #: is misclassified.
@@ -36,7 +36,7 @@ UNDERCONFIDENT, REPEATS = 1.3, 8
 def calibrated(member: Member, task: Task) -> tuple[Member, float]:
     """Return a dense member with its logits rescaled, and the nats gained on left-out rows."""
     layer, n_rows = member.model.linear, len(task.y)
-    applies = task.likelihood in ("bernoulli", "categorical") and not layer.groups.has_unmasked
+    applies = task.likelihood.link == "logit" and not layer.groups.has_unmasked
     is_cheap = n_rows * layer.n_in**2 * layer.n_out < _MAX_OPERATIONS
     is_wide = n_rows <= _MAX_ROWS_PER_WEIGHT * layer.n_in
     if not (applies and is_cheap and is_wide and member.components):
@@ -57,7 +57,7 @@ def _best_factor(fn: Any, task: Task) -> tuple[float, float, float]:
     """Return the best factor for left-out logits, its score, and the score of a factor of 1."""
 
     def score(log_factor: float) -> float:
-        scaled = type(fn)(fn.likelihood, Moments(fn.f.mean * math.exp(log_factor), fn.f.var), ())
+        scaled = fn.at(Moments(fn.f.mean * math.exp(log_factor), fn.f.var))
         prior = -0.5 * (log_factor / LOG_FACTOR_SCALE) ** 2
         return float(scaled.log_density(task.y) @ task.weight) + prior
 
@@ -95,4 +95,4 @@ def left_out(member: Member, task: Task) -> Any:
     # A repeated row goes out with all its repeats, which could otherwise vouch for each other.
     variance = torch.stack(variances, dim=1)
     variance = variance / (1 - curvature * variance).clamp(min=1e-6)
-    return type(fn)(fn.likelihood, Moments(fn.f.mean - slope * variance, variance), ())
+    return fn.at(Moments(fn.f.mean - slope * variance, variance))

@@ -14,9 +14,10 @@ from pyro_dropout._core.masks import sample_global
 from pyro_dropout._data.design import Design
 from pyro_dropout._ensemble.member import Member
 from pyro_dropout._ensemble.mixture import Mixture
+from pyro_dropout._inference.posterior import draw
 
 
-def draw(
+def draw_mixture(
     mixture: Mixture,
     rows: tuple[Design, Tensor, Tensor | None],
     num_samples: int,
@@ -54,7 +55,7 @@ def draw(
 def prior_masks(member: Member, x: Design, num_samples: int, seed: int) -> np.ndarray:
     """Draw the masks of the inputs from the prior, shaped ``(num_samples, n_masks)``."""
     with member.posterior.replay(seed):
-        passes = member.posterior._passes((x.rows(slice(1)),), {}, num_samples, prior=True)
+        passes = draw(member.posterior, (x.rows(slice(1)),), {}, num_samples, prior=True)
         masks = torch.cat([draws.latent["z"] for draws in passes])
     return (masks.amax(-1) if masks.dim() > 2 else masks).cpu().numpy()
 
@@ -82,7 +83,7 @@ def _passes(
 ) -> Iterator[tuple[str, Tensor]]:
     x, y, offset = rows
     call = (member.inputs(x), y), {"offset": offset}
-    for draws in member.posterior._passes(*call, count, prior=prior):
+    for draws in draw(member.posterior, *call, count, prior=prior):
         outcomes = draws.predicted["y"]
         size = len(outcomes)
         yield "y", outcomes.reshape(size, len(x), -1)

@@ -1,6 +1,7 @@
 """The default: sparse fits and a dense one, weighted by their bounds."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
@@ -8,16 +9,20 @@ from scipy.special import softmax
 from pyro_dropout._ensemble.calibration import calibrated
 from pyro_dropout._ensemble.linear import fit_dense, fit_single, fit_sparse
 from pyro_dropout._ensemble.member import Member
-from pyro_dropout._ensemble.task import Task
 from pyro_dropout._ensemble.text import FITS, held_out_shares, is_text
+from pyro_dropout._tables.task import Task
 
 
-def fit_ensemble(task: Task) -> list[Member]:
-    """Return the members, with weights that sum to 1. Half of the prior is on the dense fit."""
-    if not task.n_masks:
-        return [fit_single(task, "for")]
-    if is_text(task):
-        return _by_held_out_rows(task)
+def fit_linear(task: Task, guide: Any) -> list[Member]:
+    """Return the members, with weights that sum to 1, the best sparse fit first."""
+    if guide != "ensemble" or not (task.occam and task.n_masks):
+        return [fit_single(task, "for" if guide == "ensemble" else guide)]
+    members = _by_held_out_rows(task) if is_text(task) else _by_bounds(task)
+    return sorted(members, key=lambda member: (member.kind != "sparse", -member.posterior.elbo))
+
+
+def _by_bounds(task: Task) -> list[Member]:
+    """Half of the prior is on the dense fit."""
     dense = fit_dense(task)
     sparse = fit_sparse(task, rival=dense.posterior.elbo)
     dense.weight = sum(member.weight for member in sparse)

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from pyro_dropout._core.params import assign
-from pyro_dropout._ensemble.task import Task
+from pyro_dropout._inference.forward import Forward
+from pyro_dropout._tables.task import Task
 
 MAX_STEPS = 25
 
@@ -19,7 +20,7 @@ MAX_STEPS = 25
 RESTARTS, RESTART_STEPS, RESTART_CELLS = 20, 5, 2_000_000
 
 
-def forward_selection(task: Task) -> list[int]:
+def promising_columns(task: Task) -> list[int]:
     """Return masked columns that together beat the extended BIC of none, or else none."""
     chosen = _path(task, 0, MAX_STEPS)
     if task.x.shape[0] * task.x.shape[1] <= RESTART_CELLS:
@@ -30,29 +31,23 @@ def forward_selection(task: Task) -> list[int]:
 
 def _path(task: Task, first_rank: int, max_steps: int) -> list[int]:
     """Take the column of this rank and then always the best; cut the path where it scores best."""
-    x, root, n_rows = task.x, task.weight.sqrt()[:, None], float(task.weight.sum())
-    basis = torch.linalg.qr(_columns(task, []) * root).Q
-    error = _outcomes(task) * root
-    error = error - basis @ (basis.T @ error)
-    size = x.column_squares(task.weight)[:, 0]
-    left = size - x.transpose_times(basis * root).square().sum(1) if basis.numel() else size
-    price = error.shape[1] * math.log(max(n_rows, 2)) + 2 * math.log(task.n_masks)
+    x, n_rows = task.x, float(task.weight.sum())
+    forward = Forward(
+        x, _outcomes(task), task.weight.sqrt()[:, None], x.column_squares(task.weight)
+    )
+    forward.take(*_columns(task, []).T[..., None])
+    price = task.likelihood.n_outputs * math.log(max(n_rows, 2)) + 2 * math.log(task.n_masks)
     path: list[int] = []
     scores = []
     while True:
-        squares = error.square().sum(0) + 1e-8 * n_rows
+        squares = forward.error.square().sum(0) + 1e-8 * n_rows
         scores.append(n_rows * float(squares.log().sum()) + price * len(path))
-        gains = (x.transpose_times(error * root).square() / squares).sum(1) / left
-        gains = torch.where(left > 1e-4 * size, gains, 0)
+        gains = (forward.gains(1e-4) / squares).sum(1)
         best = int(gains.argmax() if path else gains.topk(first_rank + 1).indices[-1])
-        if len(path) >= min(max_steps, (len(root) - basis.shape[1]) // 3) or not gains[best]:
+        if len(path) >= min(max_steps, (len(x) - len(forward.basis)) // 3) or not gains[best]:
             return path[: scores.index(min(scores))]
         path.append(best)
-        new = x.columns(torch.tensor(path[-1:], device=x.device)) * root
-        new = new - basis @ (basis.T @ new)
-        new = new / new.norm()
-        basis, error = torch.cat([basis, new], 1), error - new @ (new.T @ error)
-        left = left - x.transpose_times(new * root)[:, 0].square()
+        forward.take(x.columns(torch.tensor([best], device=x.device)))
 
 
 @torch.no_grad()

@@ -9,14 +9,14 @@ from torch import Tensor
 
 from pyro_dropout._core.params import assign
 from pyro_dropout._ensemble.components import Components
-from pyro_dropout._ensemble.greedy import forward_selection, start_at_least_squares
+from pyro_dropout._ensemble.greedy import promising_columns, start_at_least_squares
 from pyro_dropout._ensemble.member import Member
-from pyro_dropout._ensemble.models import RestrictedGLM, TableGLM, in_large_group
-from pyro_dropout._ensemble.task import Task
 from pyro_dropout._inference.expansion import derivatives
 from pyro_dropout._inference.recording import sharing
 from pyro_dropout._models.glm import GLM
+from pyro_dropout._tables.task import Task
 from pyro_dropout.guides import FixedGuide, FORGuide, UORGuide
+from pyro_dropout.likelihoods._registry import fresh
 
 GUIDES = {"for": FORGuide, "uor": UORGuide, "fixed": FixedGuide}
 
@@ -25,19 +25,20 @@ EXPECTED_INPUTS = (2, 5, 30, 100)
 
 
 def build(task: Task, ridge: float = 0.0) -> GLM:
-    is_restricted = task.occam and task.fit_intercept and task.likelihood in ("normal", "student_t")
-    model = (RestrictedGLM if is_restricted else TableGLM)(
+    model = GLM(
         task.x.shape[1],
-        task.likelihood,
+        fresh(task.likelihood, task.likelihood.n_outputs),
         task.occam,
-        n_outputs=task.n_outputs,
         fit_intercept=task.fit_intercept,
         groups=task.groups.cpu(),
-        prior_keep=None if task.prior_keep is None else task.prior_keep.cpu(),
+        prior_keep=task.prior_keep,
         ridge=ridge,
-        group_slab=task.occam and bool(in_large_group(task.groups).any()),
     )
-    return model.to(task.device, torch.float64)
+    model.restricted = task.occam and task.fit_intercept and task.likelihood.additive
+    if task.occam and task.slabs is not None:
+        model.linear.slab.divide(task.slabs)
+    # Single precision would save no time, since the products with X are the cost.
+    return model.to(task.x.device, torch.float64)
 
 
 def fit_single(task: Task, guide: Any) -> Member:
@@ -71,6 +72,7 @@ def fit_sparse(task: Task, *, one_start: bool = False, rival: float = -math.inf)
         else:
             members.append(member)
 
+    # They run in turn: one batch is slower for two starts, at which most fits stop.
     shares = sorted({min(count / task.n_masks, 0.9) for count in EXPECTED_INPUTS})
     start(shares.pop())
     if shares and not one_start:
@@ -78,10 +80,10 @@ def fit_sparse(task: Task, *, one_start: bool = False, rival: float = -math.inf)
         # Where the densest and the sparsest start meet, those between them add nothing.
         for share in shares if len(members) > 1 else ():
             start(share)
-    if task.likelihood not in ("normal", "student_t"):
+    if not task.likelihood.additive:
         return members
     n_rows, n_columns = task.x.shape
-    if task.n_masks > n_rows and (chosen := forward_selection(task)):
+    if task.n_masks > n_rows and (chosen := promising_columns(task)):
         start(len(chosen) / task.n_masks, chosen)
     # An effect in the difference of two columns needs both at once, which only the dense fit sees.
     is_behind = rival > max(member.posterior.elbo for member in members) + 5
@@ -113,7 +115,7 @@ def fit_dense(task: Task) -> Member:
     unmasked, components = task.groups < 0, None
     if Components.are_affordable(task.x):
         components, x = Components.learn(task.x, task.weight, unmasked)
-        task = replace(task, x=x, groups=components.groups())
+        task = replace(task, x=x, groups=components.groups(), slabs=None)
     task = replace(task, prior_keep=torch.ones(()))
     model = build(task)
     model.initialize(task.x, task.y, **task.per_row, keep_prob=1.0)

@@ -11,7 +11,7 @@ from pyro_dropout._core.moments import Moments
 from pyro_dropout._core.protocols import prepared
 from pyro_dropout._data.design import Design
 from pyro_dropout._ensemble.components import Components
-from pyro_dropout._inference.posterior import Posterior
+from pyro_dropout._inference.posterior import Posterior, outcome_sites
 from pyro_dropout._models.glm import GLM
 
 #: Draws of masks and weights behind the predictions of a model with no Gaussian predictor.
@@ -51,7 +51,7 @@ class Member:
         args, kwargs = prepared(self.model, (self.inputs(x),), {"offset": offset})
         with posterior.replay():
             if self.is_linear:
-                return next(posterior._sites(args, kwargs, 1))["fn"]
+                return next(outcome_sites(posterior, args, kwargs))["fn"]
             n_weights = sum(layer.weight.numel() for layer in self.model.layers)
             size, means = max(1, _WEIGHTS_PER_PASS // n_weights), []
             for done in range(0, PREDICTION_DRAWS, size):
@@ -61,7 +61,7 @@ class Member:
                 )
                 fn: Any = draws.get_vectorized_trace(*args, **kwargs).nodes["y"]["fn"]
                 means.append(fn.f.mean.reshape(-1, *fn.f.mean.shape[-2:]))
-            return type(fn)(fn.likelihood, Moments(torch.cat(means)), fn.noise)
+            return fn.at(Moments(torch.cat(means)))
 
     def to_columns(self, weights: Tensor) -> Tensor:
         """Turn a linear model's weights, ``(..., n_in, k)``, into those of the table's columns."""

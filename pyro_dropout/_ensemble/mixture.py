@@ -54,15 +54,15 @@ class Mixture:
         return torch.cat([_log_density(parts, y[rows]) for rows, parts in self._passes(x, offset)])
 
     @torch.no_grad()
-    def class_log_prob(self, x: Design) -> Tensor:
+    def class_log_prob(self, x: Design, n_classes: int) -> Tensor:
         """Return the classes' log-probabilities, ``(n_rows, n_classes)``."""
         blocks = []
         for _, parts in self._passes(x, None):
             like = parts[0][1].f.mean
-            if like.shape[-1] > 1:
+            if parts[0][1].likelihood.joint:
                 blocks.append(_mean(parts).clamp(min=1e-300).log())
             else:  # One minus a probability near 1 would have no digits left.
-                labels = (like.new_full(like.shape[-2:-1], label) for label in (0, 1))
+                labels = (like.new_full(like.shape[-2:-1], label) for label in range(n_classes))
                 blocks.append(torch.stack([_log_density(parts, y) for y in labels], dim=1))
         return torch.cat(blocks)
 

@@ -6,7 +6,6 @@ any, and memorises noise if there is much of it. So both are fitted, and their b
 go on. Bounds are compared by their *gain* over a model with no inputs, which has no units.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,8 +13,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from pyro_dropout._core.notices import warn
 from pyro_dropout._ensemble.member import Member
-from pyro_dropout._ensemble.network_start import Fitted, Starts
-from pyro_dropout._ensemble.task import Task
+from pyro_dropout._ensemble.network_start import Architecture, Fitted, Starts
+from pyro_dropout._tables.task import Task
 
 #: The inputs' keep probabilities at the start.
 CAUTIOUS, EAGER, LEFT_OUT = 0.5, 0.95, 1e-4
@@ -38,25 +37,16 @@ FLAT = 0.15
 EMPTY_MARGIN = 3.0
 
 
-def fit_networks(
-    task: Task,
-    guide: str | Callable[..., Any],
-    *,
-    hidden_layer_sizes: Any,
-    activation: str = "relu",
-    prune: bool = False,
-    per_weight: bool = False,
-    noise: str = "auto",
-) -> list[Member]:
+def fit_networks(task: Task, guide: Any, shape: Architecture, noise: str) -> list[Member]:
     """Return networks to be averaged. The first one says which inputs and units matter."""
     if not task.fit_intercept:
         raise ValueError("A network always has intercepts: leave fit_intercept=True.")
-    if prune and guide in ("uor", "fixed"):
+    if shape.prune and guide in ("uor", "fixed"):
         raise ValueError(
             f"prune=True needs a keep probability for each unit, and guide={guide!r} has none. "
             'Use guide="ensemble" or "for".'
         )
-    starts = Starts(task, guide, hidden_layer_sizes, activation, bool(prune), bool(per_weight))
+    starts = Starts(task, guide, shape)
     likelihoods = _likelihoods(task, noise)
     if guide == "ensemble" and task.occam:
         fits = _search(starts, likelihoods)
@@ -68,9 +58,9 @@ def fit_networks(
             "target and transform them, or try fewer layers, activation='tanh' or a larger "
             "batch_size."
         )
-    fits = fits[: 1 if prune else None]
+    fits = fits[: 1 if shape.prune else None]
     collapsed = fits[0].spread(task.x) < FLAT
-    if collapsed and starts.selects and starts.schedule.is_long_enough:
+    if collapsed and starts.selects and starts.recipe.is_long_enough:
         # With no signal nothing holds the keep probabilities down, and they can end near 1.
         empty = starts.fit_empty()
         collapsed = empty is not None and fits[0].gain < empty.gain + EMPTY_MARGIN
@@ -83,22 +73,24 @@ def fit_networks(
     return [Member(fit.posterior, "network", w) for fit, w in zip(fits, weights, strict=True)]
 
 
-def _likelihoods(task: Task, noise: str) -> list[str]:
+def _likelihoods(task: Task, noise: str) -> list[Any]:
+    varying = task.likelihood.varying()
     if noise == "input":
-        return ["heteroscedastic"]
+        if varying is None:
+            raise ValueError("noise='input' needs hidden_layer_sizes and likelihood='normal'.")
+        return [varying]
     # Without the Occam factor the bound would always favour the larger model.
-    if noise == "auto" and task.likelihood == "normal" and task.occam:
-        return ["normal", "heteroscedastic"]
-    return [task.likelihood]
+    tries_both = noise == "auto" and varying and task.occam
+    return [task.likelihood, varying] if tries_both else [task.likelihood]
 
 
-def _search(starts: Starts, likelihoods: list[str]) -> list[Fitted]:
+def _search(starts: Starts, likelihoods: list[Any]) -> list[Fitted]:
     """Fit a selecting and a full network, then start afresh on the inputs that did well."""
     scout, full = (starts.fit(likelihoods[0], keep) for keep in (CAUTIOUS, EAGER))
     selecting = [scout] if scout and _rivals(scout, full) else []
     keeping = [full] if full and _rivals(full, scout) else []
 
-    def add(likelihood: str, on_all: bool) -> None:
+    def add(likelihood: Any, on_all: bool) -> None:
         if on_all or scout is None:
             keeping.extend(_by_gain([starts.fit(likelihood, EAGER)]))
         else:
@@ -109,7 +101,7 @@ def _search(starts: Starts, likelihoods: list[str]) -> list[Fitted]:
         return []
     add(likelihoods[-1], on_all=not selecting)
     if len(likelihoods) > 1:
-        add(_by_gain(selecting + keeping)[0].likelihood, on_all=bool(keeping))
+        add(_by_gain(selecting + keeping)[0].model.likelihood, on_all=bool(keeping))
     # A full network's keep probabilities say little, so it leads only where selection failed.
     fits = _by_gain(selecting) + _by_gain(keeping)
     least = MEMBER_SHARE * max(fit.gain for fit in fits)
@@ -125,12 +117,9 @@ def _by_gain(fits: Any) -> list[Fitted]:
 
 
 def _warn_of_trouble(best: Fitted, collapsed: bool, starts: Starts) -> None:
-    if not starts.schedule.is_long_enough:
-        message = (
-            f"max_steps={starts.schedule.steps} is too few for a network's keep probabilities to "
-            "settle. Raise it to 1000 or more, or leave it at None."
-        )
-    elif collapsed:
+    if not starts.recipe.is_long_enough:
+        return starts.recipe.warn_if_short()
+    if collapsed:
         message = (
             "The network collapsed: no unit earned its keep, so it predicts about the "
             "same for every row. The inputs may hold no signal, or too little for so few rows. "
@@ -144,5 +133,5 @@ def _warn_of_trouble(best: Fitted, collapsed: bool, starts: Starts) -> None:
             "(hidden_layer_sizes=()) or fewer inputs."
         )
     else:
-        return
-    warn(message, ConvergenceWarning)
+        return None
+    return warn(message, ConvergenceWarning)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,11 +13,16 @@ from pyro_dropout._core.moments import Moments
 from pyro_dropout._core.runtime import isolated
 from pyro_dropout._data.design import DenseDesign, Design
 from pyro_dropout._ensemble.member import Member
-from pyro_dropout._ensemble.network_training import LEARNING_RATE, CosineAdam, Schedule
-from pyro_dropout._ensemble.task import Task
+from pyro_dropout._inference.adam import cosine
 from pyro_dropout._inference.posterior import Posterior
+from pyro_dropout._inference.recipe import Recipe
 from pyro_dropout._models.mlp import MLP, layer_sizes
+from pyro_dropout._tables.task import Task
 from pyro_dropout.guides import FixedGuide, FORGuide, MaskGuide, UORGuide
+from pyro_dropout.likelihoods import Likelihood
+from pyro_dropout.likelihoods._registry import fresh
+
+STEP_SIZE, BATCH_SIZE = 0.04, 256
 
 #: A hidden unit's keep probability at the start, and its prior; without and with pruning.
 UNIT_START = {False: 0.95, True: 0.7}
@@ -32,7 +38,6 @@ class Fitted:
 
     posterior: Posterior
     model: MLP
-    likelihood: str
     gain: float
 
     def input_keep_prob(self) -> Tensor:
@@ -44,73 +49,74 @@ class Fitted:
         return float(f.mean.mean(0).std(0, correction=0).max())
 
 
+def recipe_for(n_rows: int, steps: int | None, batch_size: int | None) -> Recipe:
+    """Fill in what the user left open: 2,000 steps, or up to 20,000 to make 30 passes."""
+    if batch_size is None and n_rows > 1.5 * BATCH_SIZE:
+        batch_size = BATCH_SIZE
+    if steps is None:
+        steps = min(max(30 * n_rows // (batch_size or n_rows), 2_000), 20_000)
+    return Recipe(steps, steps // 2, STEP_SIZE, cosine, batch_size)
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """The estimators' arguments of the same names."""
+
+    hidden_layer_sizes: Any
+    activation: str
+    prune: bool
+    per_weight: bool
+
+
 class Starts:
     """Fits networks of one architecture to one task, each from a seed of its own."""
 
-    def __init__(
-        self,
-        task: Task,
-        guide: str | Callable[..., Any],
-        hidden_layer_sizes: Any,
-        activation: str,
-        prune: bool,
-        per_weight: bool,
-    ) -> None:
+    def __init__(self, task: Task, guide: str | Callable[..., Any], shape: Architecture) -> None:
         if type(task.x) is DenseDesign:  # Steps this noisy gain nothing from double precision.
             task = replace(task, x=DenseDesign(task.x.values.float()))
-        self.task, self.guide, self.prune = task, guide, prune
-        self.sizes, self.activation, self.per_weight = hidden_layer_sizes, activation, per_weight
-        steps, batch_size = map(task.options.get, ("max_steps", "batch_size"))
-        self.schedule = Schedule.for_rows(len(task.y), steps, batch_size)
+        self.task, self.guide, self.shape, self.prune = task, guide, shape, bool(shape.prune)
+        self.recipe = recipe_for(len(task.y), *map(task.options.get, ("max_steps", "batch_size")))
         #: Whether each input and unit has a rate of its own, and must pay for itself.
         self.selects = task.occam and guide in ("ensemble", "for")
         self.count = 0
         self.baseline = self._baseline()
 
-    def fit(self, likelihood: str, input_start: float | Tensor) -> Fitted | None:
+    def fit(self, likelihood: Likelihood | str, input_start: float | Tensor) -> Fitted | None:
         """Train one network from these keep probabilities of its inputs; None if it diverges."""
         per_unit = self.prune or self.selects
         model = self._model(likelihood, UNIT_PRIOR[self.prune] if per_unit else None)
-        return self._train(model, self._guide(model, input_start), likelihood)
+        return self._train(model, self._guide(model, input_start))
 
     def fit_empty(self) -> Fitted | None:
         """Train a network with every mask off, which leaves the intercepts and the noise."""
         model = self._model(self.task.likelihood)
-        return self._train(model, FixedGuide(model, 0.0), self.task.likelihood)
+        return self._train(model, FixedGuide(model, 0.0))
 
-    def _train(self, model: MLP, guide: Any, likelihood: str) -> Fitted | None:
-        task, schedule = self.task, self.schedule
+    def _train(self, model: MLP, guide: Any) -> Fitted | None:
         self.count += 1
+        fit = partial(self.task.fit, model, guide, seed=self.task.seed + self.count)
+        # A unit's inputs from another hidden layer all have one sign, so their steps add up.
+        sizes = {inner.weight: STEP_SIZE * min(1, 25 / inner.n_in) for inner in model.layers[1:-1]}
+        logits = list(guide.parameters()) if isinstance(guide, MaskGuide) else []
         try:
-            posterior = task.fit(
-                model,
-                guide,
-                optim=CosineAdam(schedule.steps, _step_sizes(model), _logits(guide)),
-                batch_size=schedule.batch_size,
-                warmup=schedule.warmup,
-                max_steps=schedule.steps,
-                tol=0,
-                seed=task.seed + self.count,
-            )
+            posterior = self.recipe.train(fit, sizes, logits)
         except FloatingPointError:
             return None
-        posterior.converged = schedule.is_long_enough  # It has no stopping rule.
-        return Fitted(posterior, model, likelihood, posterior.elbo - self.baseline)
+        return Fitted(posterior, model, posterior.elbo - self.baseline)
 
-    def _model(self, likelihood: str, unit_prior_keep: float | None = None) -> MLP:
+    def _model(self, likelihood: Likelihood | str, unit_prior_keep: float | None = None) -> MLP:
         task = self.task
         return MLP(
             task.x.shape[1],
-            self.sizes,
-            likelihood,
+            self.shape.hidden_layer_sizes,
+            fresh(likelihood, task.likelihood.n_outputs),
             task.occam,
-            activation=self.activation,
-            n_outputs=task.n_outputs,
-            per_weight=self.per_weight,
+            activation=self.shape.activation,
+            per_weight=bool(self.shape.per_weight),
             groups=task.groups,
             prior_keep=self._per_mask(task.prior_keep),
             unit_prior_keep=unit_prior_keep,
-        ).to(task.device)
+        ).to(task.x.device)
 
     def _guide(self, model: MLP, input_start: float | Tensor) -> Any:
         def by_site(inputs: Any, units: float) -> dict[str, Any]:
@@ -127,9 +133,11 @@ class Starts:
 
     def _per_mask(self, values: Any) -> Any:
         """Give each of an input's weights the input's value, where they have masks of their own."""
-        if values is None or not self.per_weight or not torch.as_tensor(values).dim():
+        if values is None or not self.shape.per_weight or not torch.as_tensor(values).dim():
             return values
-        return torch.as_tensor(values)[:, None].expand(-1, layer_sizes(self.sizes)[0])
+        return torch.as_tensor(values)[:, None].expand(
+            -1, layer_sizes(self.shape.hidden_layer_sizes)[0]
+        )
 
     @torch.no_grad()
     def _baseline(self) -> float:
@@ -144,12 +152,3 @@ class Starts:
                 f = model.likelihood.shift(f, offset.reshape(len(x), -1))
             trace = poutine.trace(model.likelihood).get_trace(f, y, sample_weight=weight)
             return float(trace.log_prob_sum())
-
-
-def _step_sizes(model: MLP) -> dict[Tensor, float]:
-    """A unit's inputs from another hidden layer all have one sign, so their steps add up."""
-    return {layer.weight: LEARNING_RATE * min(1, 25 / layer.n_in) for layer in model.layers[1:-1]}
-
-
-def _logits(guide: Any) -> list[Tensor]:
-    return list(guide.parameters()) if isinstance(guide, MaskGuide) else []

@@ -1,81 +1,149 @@
-"""Members as plain values and arrays, for a model file."""
+"""A `TableFit` as plain values and arrays. Every field is named here; see docs/format.md."""
 
 from typing import Any
 
 import numpy as np
 import torch
 
+from pyro_dropout._core.notices import Notice, Notices
+from pyro_dropout._core.params import to_arrays, to_tensors
+from pyro_dropout._data.scaling import Scaling
 from pyro_dropout._ensemble.components import Components
+from pyro_dropout._ensemble.fitted import TableFit
 from pyro_dropout._ensemble.member import Member
-from pyro_dropout._ensemble.models import RestrictedGLM, TableGLM
 from pyro_dropout._inference.posterior import Posterior
+from pyro_dropout._models.glm import GLM
 from pyro_dropout._models.mlp import MLP
+from pyro_dropout._selection import Selection, Signal
+from pyro_dropout._tables.columns import Columns
+from pyro_dropout._tables.encoding import Encoding
+from pyro_dropout._tables.scaling import UsedTerms
+from pyro_dropout._tables.targets import Target
 from pyro_dropout.guides import FixedGuide
-from pyro_dropout.likelihoods import _BY_NAME
+from pyro_dropout.likelihoods._registry import describe, rebuild
 
-_MODELS: dict[str, Any] = {"glm": TableGLM, "restricted_glm": RestrictedGLM, "mlp": MLP}
+State = dict[str, Any]
+_COMPONENTS = ("unmasked", "directions", "explained")
 
 
-def member_state(member: Member) -> dict[str, Any]:
-    model, posterior = member.model, member.posterior
-    components = member.components and {k: _array(v) for k, v in vars(member.components).items()}
+def table_state(fit: TableFit) -> State:
+    found = fit.selection
+    signals = [(signal.masks, signal.prob, signal.purity) for signal in found.signals]
+    return {
+        "encoding": _encoding_state(fit.encoding),
+        "members": list(map(_member_state, fit.members)),
+        "selection": {
+            "keep_prob": found.keep_prob,
+            "effect": found.effect,
+            "effect_scale": found.effect_scale,
+            # One array for each field, since a file member for each of many signals would be slow.
+            "signals": [np.concatenate(parts) for parts in zip(*signals, strict=True)],
+        },
+        "signal_sizes": [len(signal.masks) for signal in found.signals],
+        "refusal": fit.refusal,
+        "extras": fit.extras,
+    }
+
+
+def table_from_state(owner: str, state: State) -> TableFit:
+    encoding = _encoding(state["encoding"], state["members"][0]["arguments"]["n_outputs"])
+    members = [_member(member, encoding) for member in state["members"]]
+    found, starts = state["selection"], np.cumsum(state["signal_sizes"], dtype=int)[:-1]
+    fields = (np.split(joined, starts) for joined in found["signals"])
+    signals = [Signal(*parts) for parts in zip(*fields, strict=True)]
+    selection = Selection(found["keep_prob"], found["effect"], found["effect_scale"], signals)
+    return TableFit(owner, encoding, members, selection, state["refusal"], state["extras"])
+
+
+def _encoding_state(encoding: Encoding) -> State:
+    columns, used, target = encoding.columns, encoding.used, encoding.target
+    return {
+        "columns": {
+            "size": columns.size,
+            "labels": columns.labels,
+            "categories": list(columns.categories.items()),
+            "ignored": columns.ignored,
+            "times": columns.times,
+            "flagged": columns.flagged,
+            "fill": columns.fill,
+            "notes": list(columns.notices.by_input().items()),
+        },
+        "scaling": {
+            "used": used.index,
+            "centre": used.scaling.centre,
+            "scale": used.scaling.scale,
+            "deviation": used.deviation,
+            "mostly_zero": used.mostly_zero,
+        },
+        "target": {
+            "likelihood": describe(target.likelihood),
+            "names": target.names,
+            "classes": target.classes,
+            "centre": target.units.centre,
+            "scale": target.units.scale,
+        },
+        "input_mask": encoding.input_mask,
+        "has_offset": encoding.has_offset,
+    }
+
+
+def _encoding(state: State, n_outputs: int) -> Encoding:
+    x, used, y = state["columns"], state["scaling"], state["target"]
+    notices = Notices(Notice(text, position) for position, text in x["notes"])
+    kinds = dict(x["categories"]), x["ignored"], x.get("times", []), x["flagged"]
+    scaling, units = (Scaling(part["centre"], part["scale"]) for part in (used, y))
+    return Encoding(
+        Columns(x["size"], x["labels"], x["fill"], *kinds, notices),
+        UsedTerms(used["used"], scaling, used["deviation"], used["mostly_zero"]),
+        Target(rebuild(y["likelihood"], n_outputs), y["names"], y["classes"], units),
+        state["input_mask"],
+        state["has_offset"],
+    )
+
+
+def _member_state(member: Member) -> State:
+    model, posterior, rotation = member.model, member.posterior, member.components
+    layer = model.linear if member.is_linear else model.layers[0]
+    if member.is_linear:
+        kind = "restricted_glm" if model.restricted else "glm"
+        own = {"fit_intercept": layer.bias is not None, "ridge": layer.ridge}
+        own["group_slab"] = model.occam and layer.slab.of_groups is not None
+    else:
+        kind, names = "mlp", ("hidden_layer_sizes", "activation", "unit_prior_keep")
+        own = {name: getattr(model, name) for name in names} | {"per_weight": layer.per_weight}
     return {
         "kind": member.kind,
         "weight": member.weight,
-        "model": _name(_MODELS, model),
-        "arguments": _linear_settings(model) if member.is_linear else _network_settings(model),
-        "parameters": {name: _array(value) for name, value in model.state_dict().items()},
-        "keep_prob": {site: _array(keep) for site, keep in posterior.keep_prob().items()},
-        "components": components,
+        "model": kind,
+        "arguments": {
+            "n_features": model.n_features,
+            "likelihood": describe(model.likelihood),
+            "occam": model.occam,
+            "n_outputs": model.likelihood.n_outputs,
+            **to_arrays({"groups": layer.groups.index, "prior_keep": layer.prior.given}),
+            **own,
+        },
+        "parameters": to_arrays(model.state_dict()),
+        "keep_prob": to_arrays(posterior.keep_prob()),
+        "components": rotation and to_arrays({key: getattr(rotation, key) for key in _COMPONENTS}),
         "losses": np.array(posterior.losses),
         "elbo": float(posterior.elbo),
         "converged": bool(posterior.converged),
     }
 
 
-def member_from_state(state: dict[str, Any]) -> Member:
-    """Rebuild a member. Whatever its guide was, a `FixedGuide` now holds the same distribution."""
-    parameters = {name: torch.from_numpy(value) for name, value in state["parameters"].items()}
-    model = _MODELS[state["model"]](**state["arguments"])
+def _member(state: State, encoding: Encoding) -> Member:
+    """Whatever its guide was, a `FixedGuide` now holds the same distribution."""
+    arguments, parameters = dict(state["arguments"]), to_tensors(state["parameters"])
+    arguments["likelihood"] = rebuild(arguments["likelihood"], arguments["n_outputs"])
+    is_divided = arguments.pop("group_slab", False)
+    model: Any = {"glm": GLM, "restricted_glm": GLM, "mlp": MLP}[state["model"]](**arguments)
+    model.restricted = state["model"] == "restricted_glm"
+    if is_divided:
+        model.linear.slab.divide(torch.from_numpy(encoding.slabs))
     model.to(next(iter(parameters.values())).dtype).load_state_dict(parameters)
-    keep = {site: torch.from_numpy(value) for site, value in state["keep_prob"].items()}
+    guide = FixedGuide(model, to_tensors(state["keep_prob"]))
     record = {key: state[key] for key in ("elbo", "converged")}
-    posterior = Posterior(
-        model, FixedGuide(model, keep), {}, ["y"], losses=state["losses"].tolist(), **record
-    )
-    components = state["components"] and Components(
-        **{name: torch.from_numpy(value) for name, value in state["components"].items()}
-    )
-    return Member(posterior, state["kind"], state["weight"], components)
-
-
-def _shared_settings(model: Any, layer: Any) -> dict[str, Any]:
-    return {
-        "n_features": model.n_features,
-        "likelihood": _name(_BY_NAME, model.likelihood),
-        "occam": model.occam,
-        "n_outputs": model.likelihood.n_outputs,
-        "groups": _array(layer.groups.index),
-        "prior_keep": None if layer.prior.given is None else _array(layer.prior.given),
-    }
-
-
-def _linear_settings(model: TableGLM) -> dict[str, Any]:
-    layer = model.linear
-    own = {"fit_intercept": layer.bias is not None, "ridge": layer.ridge}
-    return {**_shared_settings(model, layer), **own, "group_slab": model.group_slab}
-
-
-def _network_settings(model: MLP) -> dict[str, Any]:
-    first = model.layers[0]
-    own = ("hidden_layer_sizes", "activation", "unit_prior_keep")
-    settings = {name: getattr(model, name) for name in own}
-    return {**_shared_settings(model, first), **settings, "per_weight": first.per_weight}
-
-
-def _name(classes: dict[str, Any], instance: Any) -> str | None:
-    return next((name for name, cls in classes.items() if type(instance) is cls), None)
-
-
-def _array(tensor: torch.Tensor) -> np.ndarray:
-    return tensor.detach().cpu().numpy()
+    posterior = Posterior(model, guide, {}, ["y"], losses=state["losses"].tolist(), **record)
+    rotation = state["components"] and Components(**to_tensors(state["components"]))
+    return Member(posterior, state["kind"], state["weight"], rotation)

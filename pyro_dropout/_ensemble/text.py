@@ -13,7 +13,7 @@ from pyro_dropout._ensemble.calibration import calibrated
 from pyro_dropout._ensemble.linear import fit_dense, fit_dropout, fit_sparse
 from pyro_dropout._ensemble.member import Member
 from pyro_dropout._ensemble.mixture import Mixture
-from pyro_dropout._ensemble.task import Task
+from pyro_dropout._tables.task import Task
 
 #: Dropout alone does not bound the weight of a word that occurs in one class only. This does, as
 #: a prior standard deviation of 10 on the logit would.
@@ -30,7 +30,7 @@ FITS: dict[str, Callable[[Task], Member]] = {
 
 def is_text(task: Task) -> bool:
     """Whether the columns are many and rare, and there are rows enough to hold some out."""
-    is_classes = task.likelihood in ("bernoulli", "categorical")
+    is_classes = task.likelihood.outcome == "class"
     is_wide = task.n_masks >= max(len(task.y) / 10, 200)
     return task.mostly_zero and is_classes and is_wide and len(task.y) >= 200
 

@@ -1,1 +1,1 @@
-"""scikit-learn adapters: names and units, and no mathematics."""
+"""scikit-learn adapters: arguments, docstrings, and one record of each fit."""

@@ -3,11 +3,9 @@
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import logsumexp
 from sklearn.base import ClassifierMixin
 
-from pyro_dropout._estimators.base import ATTRIBUTES, PARAMETERS, TableEstimator
-from pyro_dropout._tables import Target
+from pyro_dropout._estimators.table import ATTRIBUTES, PARAMETERS, TableEstimator
 
 
 class DropoutClassifier(ClassifierMixin, TableEstimator):
@@ -18,13 +16,15 @@ class DropoutClassifier(ClassifierMixin, TableEstimator):
 
     Parameters
     ----------
+    likelihood : "auto", "bernoulli", "categorical" or Likelihood
+        By default Bernoulli for two classes, and else categorical.
     {parameters}
 
     Attributes
     ----------
     classes_ : array
     coef_ : array, shape (1, n_terms) for two classes, and else (n_classes, n_terms)
-        The posterior mean, in the user's units. Linear models only.
+        The average of the ensemble's fits, in the user's units. Linear models only.
     intercept_ : array, shape (1,) or (n_classes,)
     {attributes}
 
@@ -45,7 +45,7 @@ class DropoutClassifier(ClassifierMixin, TableEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to labels of any kind. A weight of 2 counts as the row twice."""
-        return self._fit(X, y, sample_weight, None)
+        return self._fit(X, y, sample_weight, None, "auto")
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the likeliest class of each row."""
@@ -58,9 +58,7 @@ class DropoutClassifier(ClassifierMixin, TableEstimator):
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logarithms of `predict_proba`."""
-        x, _ = self._new_rows(X)
-        log_prob = self._mixture.class_log_prob(x).cpu().numpy()
-        return log_prob - logsumexp(log_prob, axis=1, keepdims=True)
+        return self._fitted.class_log_prob(X)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return the log-odds of the second class, or for more classes their log-probabilities."""
@@ -70,12 +68,5 @@ class DropoutClassifier(ClassifierMixin, TableEstimator):
     def log_density(self, X: Any, y: Any) -> np.ndarray:
         """Return the log-probability of each row's label, shaped ``(n_rows,)``."""
         log_prob = self.predict_log_proba(X)
-        numbers = self._encoding.target.read(y, len(log_prob)).astype(int)
+        numbers = self._fitted.encoding.target.read(y, len(log_prob)).astype(int)
         return np.take_along_axis(log_prob, numbers, axis=1)[:, 0]
-
-    def _read_target(self, y: Any, weight: np.ndarray) -> tuple[Target, np.ndarray]:
-        return Target.for_classes(y, weight)
-
-    def _adopt(self, *fitted: Any) -> None:
-        super()._adopt(*fitted)
-        self.classes_: Any = self._encoding.target.classes

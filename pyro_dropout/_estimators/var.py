@@ -1,36 +1,30 @@
 """The estimator for several time series."""
 
+import os
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import torch
-from sklearn.utils.validation import check_is_fitted
 
-from pyro_dropout._core.checks import check_choice, check_count
+from pyro_dropout._core.checks import check_choice, check_count, check_flag, check_optional_counts
 from pyro_dropout._core.notices import Notices, warn
-from pyro_dropout._core.runtime import check_device, isolated, seed_of
-from pyro_dropout._estimators.var_reporting import SeriesReporting
-from pyro_dropout._models.var import VAR
-from pyro_dropout._series.findings import edge_table, summarise
-from pyro_dropout._series.notices import (
-    about_columns,
-    about_data,
-    about_mask,
-    about_rows,
-    about_stability,
-    mostly_still,
-)
-from pyro_dropout._series.reading import Columns, Run, long_enough, read_runs, split_runs
-from pyro_dropout._series.system import System, Units
-from pyro_dropout._series.training import GUIDES, make_guide, train
-from pyro_dropout._series.transforms import Transforms
-from pyro_dropout.guides import FixedGuide, MaskGuide, UORGuide
+from pyro_dropout._core.runtime import check_device, seed_of
+from pyro_dropout._estimators.base import Estimator
+from pyro_dropout._evaluation.series_draws import to_arviz
+from pyro_dropout._series.findings import edge_table
+from pyro_dropout._series.fitted import NUM_PATHS, Fitter, SeriesFit
+from pyro_dropout._series.notices import shared_masks
+from pyro_dropout._series.reading import Columns, read_runs, split_runs
+from pyro_dropout._series.responses import variance_shares
+from pyro_dropout._series.results import Forecast, Responses, Simulation
+from pyro_dropout._series.system import System
+from pyro_dropout._series.training import GUIDES
+from pyro_dropout.likelihoods._shocks import HEAVY_TAILS
 
 
-class DropoutVAR(SeriesReporting):
+class DropoutVAR(Estimator[SeriesFit]):
     """A vector autoregression that learns which series predicts which, and at which lags.
 
     ::
@@ -109,6 +103,8 @@ class DropoutVAR(SeriesReporting):
     (8, 2)
     """
 
+    _kind = "DropoutVAR"
+
     def __init__(
         self,
         lags: int = 4,
@@ -148,75 +144,42 @@ class DropoutVAR(SeriesReporting):
         names = Columns.of(pairs[0][0], "series")
         inputs = Columns.of(pairs[0][1], "exog", beside=pairs[0][0])
         runs = read_runs(pairs, names, inputs, notices)
-        self._fit_runs(runs, names, inputs, notices)
-        notices.caution(self._instability)
+        if not callable(self.guide):
+            check_choice("guide", self.guide, GUIDES)
+        fitter = self._fitter(names, inputs, seed_of(self.random_state, 64))
+        self._adopt(*fitter.fit(runs, notices))
         notices.warn()
         return self
 
-    def _fit_runs(self, runs: list[Run], names: Columns, inputs: Columns, notices: Notices) -> Self:
-        arguments = self._model_arguments(len(names), len(inputs))
-        transforms = Transforms(self.transform, names)
-        runs = long_enough(runs, self.lags, transforms.depth, notices)
-        units = Units.fit(runs, inputs, transforms, self.fit_intercept)
-        standard = [units.standard(run) for run in runs]
-        notices.caution(about_rows(standard, units, self.lags, self.occam))
-        for text in about_columns(runs, standard, units):
-            notices.caution(text)
-        for text in about_data(runs, standard, units):
-            notices.note(text)
-        still = mostly_still(standard, units)
-        if self.likelihood == "auto" and self.occam and still.any():
-            arguments["likelihood"] = "normal"
-            about = f"Shocks are taken to be Normal, because {names.listed(still)} seldom moved."
-            notices.note(about)
-        seed = seed_of(self.random_state, 64)
-        with isolated(seed):
-            model = VAR(**arguments, correlated=False)
-            # Networks take many steps, none of which needs the last digits.
-            model.to(self.device, torch.float32 if model.layers else torch.float64)
-            guide = make_guide(self.guide, model, self.prior_keep)
-            if not isinstance(guide, MaskGuide):
-                raise ValueError(f"guide must return a MaskGuide; got {type(guide).__name__}.")
-            options = {"method": self.method, "seed": seed, "progress": self.progress}
-            options["max_steps"] = self.max_steps
-            posterior, x, _ = train(model, guide, standard, units.series.varies, **options)
-            system = System.freeze(model, arguments, guide, units, len(x))
-        findings = summarise(system, x, seed)
-        instability = about_stability(findings["unstable_share"], standard, units)
-        findings["notices"] = [
-            *notices.texts(),
-            *filter(None, [about_mask(self.mask, len(names)), instability]),
-        ]
-        findings |= {"losses": np.array(posterior.losses), "converged": posterior.converged}
-        self._adopt(system, findings, runs[-1], seed, _refusal(model, guide), instability)
-        self.model_, self.guide_ = model, guide
-        return self
-
-    def _model_arguments(self, n_series: int, n_exog: int) -> dict[str, Any]:
+    def _fitter(self, names: Columns, inputs: Columns, seed: int) -> Fitter:
         check_count("lags", self.lags)
-        check_choice("likelihood", self.likelihood, ("auto", "normal", "student_t"))
-        for name in ("occam", "fit_intercept"):
-            if not isinstance(value := getattr(self, name), bool | np.bool_):
-                raise ValueError(f"{name} must be True or False; got {value!r}.")
-        if self.max_steps is not None:
-            check_count("max_steps", self.max_steps)
+        check_choice("likelihood", self.likelihood, ("auto", *HEAVY_TAILS))
         check_choice("method", self.method, ("fast", "score"))
+        check_flag("occam", self.occam)
+        check_flag("fit_intercept", self.fit_intercept)
+        check_optional_counts(self, "max_steps")
         check_device(self.device)
-        if not callable(self.guide):
-            check_choice("guide", self.guide, GUIDES)
-        default = "student_t" if self.occam else "normal"
         sizes, prior = self.hidden_layer_sizes, self.prior_keep
-        return {
-            "n_series": n_series,
+        arguments = {
+            "n_series": len(names),
             "lags": int(self.lags),
             "mask": self.mask,
             "occam": bool(self.occam),
-            "n_exog": n_exog,
+            "n_exog": len(inputs),
             "hidden_layer_sizes": [] if sizes is None else np.atleast_1d(sizes).tolist(),
-            "likelihood": default if self.likelihood == "auto" else self.likelihood,
+            "likelihood": self.likelihood,
             "fit_intercept": bool(self.fit_intercept),
             "prior_keep": None if prior is None else np.array(prior, dtype=float),
         }
+        options = {name: getattr(self, name) for name in ("method", "progress", "max_steps")}
+        options["seed"] = seed
+        return Fitter(names, inputs, self.transform, self.guide, self.device, arguments, options)
+
+    def _adopt(self, fit: SeriesFit, model: Any, guide: Any) -> Self:
+        self._record, self.model_, self.guide_ = fit, model, guide
+        self.names_ = list(fit.system.units.names.labels)
+        self.__dict__.update({f"{name}_": value for name, value in fit.findings.items()})
+        return self
 
     def edges(self, min_prob: float = 0.5) -> pd.DataFrame:
         """Return the edges between different series that are at least this likely.
@@ -230,47 +193,216 @@ class DropoutVAR(SeriesReporting):
         if not (isinstance(min_prob, Real) and 0 <= float(min_prob) <= 1):
             raise ValueError(f"min_prob must lie between 0 and 1; got {min_prob!r}.")
         table = self._edge_table()
-        warn(self._shared_masks())
         listed = (table["source"] != table["target"]) & (table["probability"] >= min_prob)
         return table[listed].reset_index(drop=True)
 
     def drivers(self, name: Any) -> pd.DataFrame:
         """Return every source of one series, its own past included, as `edges` lists them."""
         table = self._edge_table()
-        warn(self._shared_masks())
         targets = table.index // len(self.names_)
-        rows = table[targets == self._system.units.names.position(name)]
+        rows = table[targets == self._fitted.system.units.names.position(name)]
         return rows.drop(columns="target").set_index("source")
 
     def plot_edges(self, *, ax: Any = None) -> Any:
         """Draw `edge_prob_` as a matrix."""
         from pyro_dropout.plots import plot_edges  # Importing matplotlib takes a second.
 
-        self._check_selects()
-        warn(self._shared_masks())
-        return plot_edges(self.edge_prob_, names=self.names_, ax=ax)
+        return plot_edges(self._selecting().findings["edge_prob"], names=self.names_, ax=ax)
 
     def _edge_table(self) -> pd.DataFrame:
-        self._check_selects()
-        return edge_table(self._system.units.names, self.keep_prob_, self.coefs_)
+        fit = self._selecting()
+        return edge_table(fit.system.units.names, fit.findings["keep_prob"], fit.findings["coefs"])
 
-    def _shared_masks(self) -> str | None:
-        return about_mask(self._system.model.mask, len(self.names_))
+    def _selecting(self) -> SeriesFit:
+        """Return the fit, unless it cannot say which edges matter."""
+        if self._fitted.refusal:
+            raise ValueError(self._fitted.refusal)
+        warn(shared_masks(self._fitted.system.model.mask, len(self.names_)))
+        return self._fitted
 
-    def _check_selects(self) -> None:
-        check_is_fitted(self)
-        if self._refusal:
-            raise ValueError(self._refusal)
+    def forecast(
+        self,
+        steps: int,
+        history: Any = None,
+        exog_future: Any = None,
+        *,
+        exog_history: Any = None,
+        num_samples: int = NUM_PATHS,
+        random_state: Any = None,
+    ) -> Forecast:
+        """Simulate futures, with doubt about the masks, the weights and the shocks to come.
 
+        Parameters
+        ----------
+        steps : int
+        history : array or DataFrame, shape (time, series), optional
+            Levels to go on from; by default the last run of the fit. Where its last rows have
+            gaps, those are simulated too, given the cells that are known.
+        exog_future : array or DataFrame, shape (steps, n_exog), optional
+            Columns are matched by name, and rows by date if they have one.
+        exog_history : array or DataFrame, shape (time, n_exog), optional
+            The inputs that go with `history`. They are needed only where it ends with gaps.
+        num_samples : int
+        random_state : int, optional
+            By default the estimator's, so that a second call gives the same paths.
 
-def _refusal(model: VAR, guide: MaskGuide) -> str | None:
-    """Say why the keep probabilities do not tell which edges matter, if they do not."""
-    if not model.occam:
-        return (
-            "With occam=False a useless edge costs almost nothing, so its probability says little."
-        )
-    if isinstance(guide, FixedGuide):
-        return "The keep probabilities were fixed, so they do not say which edges matter."
-    if isinstance(guide, UORGuide) or getattr(guide, "tie", None) == "lag":
-        return "This guide gives all series the same keep probability. Use guide='for'."
-    return None
+        Returns
+        -------
+        Forecast
+            With ``mean``, ``median`` and ``interval(level)``, shaped ``(steps, series)``, and with
+            ``paths``, ``index`` and ``plot(name)``.
+        """
+        fit, notices = self._fitted, Notices()
+        seed = self._seed_of_call(steps, num_samples, random_state)
+        run = fit.history(history, exog_history, notices)
+        forecast = fit.forecast(run, steps, exog_future, num_samples, seed, notices)
+        notices.warn()
+        return forecast
+
+    def irf(
+        self,
+        steps: int,
+        orth: bool = False,
+        order: Sequence[Any] | None = None,
+        *,
+        cumulative: bool = False,
+        num_samples: int = 1000,
+        random_state: Any = None,
+    ) -> Responses:
+        """Return the impulse responses of the transformed series.
+
+        A network's are those to a shock of the usual size, at the end of the data.
+
+        Parameters
+        ----------
+        steps : int
+        orth : bool
+            False gives the response to one unit in one series alone. True gives that to one
+            standard deviation of a shock made orthogonal by Cholesky's method.
+        order : sequence of names, optional
+            For `orth`: a series moves at once only with those before it. By default the columns'.
+        cumulative : bool
+            Sum over the steps, which gives the response of a differenced series' level.
+        num_samples : int
+            Large models return fewer, to bound the memory.
+        random_state : int, optional
+
+        Returns
+        -------
+        Responses
+            With ``mean``, ``median`` and ``interval(level)``, shaped
+            ``(steps + 1, response, impulse)``, and with ``paths`` and ``plot(response, impulse)``.
+        """
+        fit, seed = self._fitted, self._seed_of_call(steps, num_samples, random_state)
+        if order is not None and not orth:
+            raise ValueError("order applies only to orthogonalised responses: pass orth=True.")
+        positions = fit.ordered(order) if orth else None
+        paths = fit.system.responses(fit.run, steps, positions, num_samples, seed)
+        warn(fit.instability)
+        return Responses((paths.cumsum(1) if cumulative else paths).numpy(), fit.system.units.names)
+
+    def fevd(
+        self,
+        steps: int,
+        order: Sequence[Any] | None = None,
+        *,
+        num_samples: int = 1000,
+        random_state: Any = None,
+    ) -> Simulation:
+        """Return the share of each forecast error's variance that each orthogonal shock causes.
+
+        The parameters are those of `irf`.
+
+        Returns
+        -------
+        Simulation
+            With ``mean``, ``median`` and ``interval(level)``, shaped ``(response, steps, impulse)``
+            like statsmodels' ``decomp``, and with ``paths``.
+        """
+        fit, seed = self._fitted, self._seed_of_call(steps, num_samples, random_state)
+        paths = fit.system.responses(fit.run, steps - 1, fit.ordered(order), num_samples, seed)
+        warn(fit.instability)
+        return Simulation(variance_shares(paths).numpy(), fit.system.units.names)
+
+    def _seed_of_call(self, steps: int, num_samples: int, random_state: Any) -> int:
+        """Check what all three simulations take."""
+        check_count("steps", steps)
+        check_count("num_samples", num_samples)
+        return self._fitted.seed if random_state is None else seed_of(random_state, 64)
+
+    def to_arviz(
+        self, series: Any, exog: Any = None, *, num_samples: int = 1000, held_out: bool = False
+    ) -> Any:
+        """Return the posterior, the prior, both predictives and the data for ArviZ.
+
+        The variables are "z" and "coefs", by lag, target and source, and "y", the transformed
+        series by time. Predictions and log-likelihoods are one step ahead, given the real past.
+
+        Parameters
+        ----------
+        series, exog
+            As for `fit`.
+        num_samples : int
+        held_out : bool
+            Whether these rows took no part in the fit. With ``occam=False`` the pointwise
+            log-likelihood is exported only then, since LOO cannot see that the weights were fitted.
+        """
+        check_count("num_samples", num_samples)
+        fit = self._fitted
+        return to_arviz(fit.system, fit.read(series, exog), num_samples, held_out, fit.seed)
+
+    def report(
+        self,
+        series: Any,
+        path: str | os.PathLike[str],
+        *,
+        exog: Any = None,
+        exog_future: Any = None,
+        steps: int = 8,
+        notes: Sequence[str] = (),
+    ) -> None:
+        """Write one self-contained HTML page of edges, lags, forecasts and held-out accuracy.
+
+        The accuracy comes from one refit, without the last periods.
+
+        Parameters
+        ----------
+        series, exog
+            As given to `fit`.
+        path : str or path
+        exog_future : array or DataFrame, optional
+            As for `forecast`. A model with exog has no forecasts on the page without it.
+        steps : int
+        notes : sequence of str
+            More sentences on what was done to the data.
+        """
+        # Importing matplotlib and the templates takes a second.
+        from pyro_dropout._evaluation.report.series import write_series_report
+        from pyro_dropout._evaluation.series_page import page_results
+
+        check_count("steps", steps)
+        fit, notes = self._fitted, [notes] if isinstance(notes, str) else notes
+        fitter = self._fitter(fit.system.units.names, fit.system.units.inputs, fit.seed)
+        results = page_results(fit, fit.read(series, exog), fitter, exog_future, steps, notes)
+        write_series_report(results, path)
+
+    def _get_state(self) -> dict[str, Any]:
+        fit, params = self._fitted, self.get_params()
+        if isinstance(given := params["transform"], Mapping | np.ndarray | pd.Series):
+            # A file's keys are text, which the names of series need not be.
+            textual = isinstance(given, Mapping) and all(type(name) is str for name in given)
+            params["transform"] = dict(given) if textual else fit.system.units.transforms.kinds
+        params |= {
+            # A function cannot be saved, and a fitted model no longer needs it.
+            "guide": "custom" if callable(self.guide) else self.guide,
+            "prior_keep": np.asarray(self.prior_keep).tolist(),
+            "device": "cpu",
+            "random_state": fit.seed,
+        }
+        return {"params": params, **fit.state()}
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> Self:
+        fit = SeriesFit.from_state(state, state["params"]["random_state"])
+        own = System(state["system"])  # A second copy, which the user is free to train.
+        return cls(**state["params"])._adopt(fit, own.model, own.guide)

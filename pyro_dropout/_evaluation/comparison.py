@@ -19,7 +19,7 @@ from pyro_dropout._core.protocols import Prepares
 from pyro_dropout._core.runtime import isolated
 from pyro_dropout._data.design import as_tensor
 from pyro_dropout._inference.loop import fit
-from pyro_dropout.likelihoods import Bernoulli, Categorical
+from pyro_dropout.likelihoods import Likelihood
 
 Rows = NDArray[np.intp]
 Fold = tuple[Rows, Rows]
@@ -188,8 +188,8 @@ def _predicts_classes(name: Any, model: Any, y: Any) -> bool | None:
             built = model()
     if not (isinstance(built, tuple) and len(built) == 2 and all(map(callable, built))):
         raise TypeError(f"{name!r} must be an estimator, or a function returning (model, guide).")
-    if likelihood := getattr(built[0], "likelihood", None):
-        return isinstance(likelihood, Bernoulli | Categorical)
+    if isinstance(likelihood := getattr(built[0], "likelihood", None), Likelihood):
+        return likelihood.outcome == "class"
     values = np.asarray(y)
     return True if values.ndim == 1 and set(values.tolist()) == {0, 1} else None
 

@@ -22,7 +22,7 @@ from pyro_dropout.likelihoods import Likelihood
 KIND = "checkpoint"
 
 #: Checkpoints hold the optimiser's insides, so unlike saved models they may lapse with a release.
-LAYOUT = 1
+LAYOUT = 2
 
 #: The loss on this many rows vouches for the model's and the guide's own settings.
 PROBE_ROWS = 256

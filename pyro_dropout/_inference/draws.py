@@ -1,7 +1,8 @@
 """Joint draws of masks, weights and outcomes, through ``Predictive``."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import pyro
 import torch
@@ -15,14 +16,15 @@ from torch import Tensor
 CELLS_PER_PASS = 1_000_000
 
 
-class Draws(NamedTuple):
-    """Tensors by site, with the draws on the first axis of all but `observed`."""
+@dataclass(frozen=True)
+class Draws:
+    """Tensors or arrays by site, with the draws on the first axis of all but `observed`."""
 
-    latent: dict[str, Tensor]
-    predicted: dict[str, Tensor]
-    mean: dict[str, Tensor]
-    log_likelihood: dict[str, Tensor]
-    observed: dict[str, Tensor]
+    latent: dict[str, Any]
+    predicted: dict[str, Any]
+    log_likelihood: dict[str, Any] = field(default_factory=dict)
+    observed: dict[str, Any] = field(default_factory=dict)
+    mean: dict[str, Any] = field(default_factory=dict)
 
 
 class _Outcomes(Messenger):
@@ -117,12 +119,13 @@ def draw_in_passes(
             {name: sites.pop(prefix + name) for name in outcomes if prefix + name in sites}
             for prefix in ("", "mean:", "log_likelihood:")
         )
-        yield Draws(sites, predicted, mean, log_likelihood, observed)
+        yield Draws(sites, predicted, log_likelihood, observed, mean)
 
 
 def join(passes: Iterable[Draws]) -> Draws:
-    *sampled, observed = zip(*passes, strict=True)
-    latent, predicted, mean, log_likelihood = (
-        {name: torch.cat([part[name] for part in parts]) for name in parts[0]} for parts in sampled
+    parts = list(passes)
+    groups = zip(*((p.latent, p.predicted, p.log_likelihood) for p in parts), strict=True)
+    latent, predicted, log_likelihood = (
+        {name: torch.cat([sites[name] for sites in group]) for name in group[0]} for group in groups
     )
-    return Draws(latent, predicted, mean, log_likelihood, observed[0])
+    return Draws(latent, predicted, log_likelihood, parts[0].observed)

@@ -1,58 +1,48 @@
 """The one module that imports ArviZ, whose 0.x and 1.x lines take different arguments."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
+from torch import Tensor
 
-Group = Mapping[str, ArrayLike]
+from pyro_dropout._core.params import parts_of
+from pyro_dropout._inference.draws import Draws
 
 
 def to_inference_data(
+    posterior: Draws,
+    prior: Draws,
+    models: Iterable[Any],
     *,
-    posterior: Group,
-    prior: Group | None = None,
-    posterior_predictive: Group | None = None,
-    prior_predictive: Group | None = None,
-    log_likelihood: Group | None = None,
-    observed_data: Group | None = None,
+    held_out: bool,
     dims: Mapping[str, Sequence[str]] | None = None,
     coords: Mapping[str, Any] | None = None,
 ) -> Any:
-    """Put arrays of draws into the container of the installed ArviZ.
+    """Put draws into an ``InferenceData`` on ArviZ 0.x, and into a ``DataTree`` on 1.x.
 
-    Parameters
-    ----------
-    posterior, prior, posterior_predictive, prior_predictive, log_likelihood
-        Arrays by variable name, each shaped ``(draws, ...)``. Draws from a guide are independent,
-        so they become one chain. A group that is None or empty is left out.
-    observed_data
-        Arrays by variable name, with no axis for draws.
-    dims
-        For each variable, the names of its axes after the draws.
-    coords
-        For each of those names, the labels along it.
-
-    Returns
-    -------
-    arviz.InferenceData on ArviZ 0.x, xarray.DataTree on ArviZ 1.x
+    Draws from a guide are independent, so they become one chain. LOO cannot see that `models`
+    fitted their weights as points, and would just repeat the training fit, so such models export
+    a log-likelihood only for rows that were `held_out`.
     """
+    parts = (part for model in models for part in parts_of(model))
+    is_honest = held_out or all(getattr(part, "occam", True) for part in parts)
     sampled = {
-        "posterior": posterior,
-        "prior": prior,
-        "posterior_predictive": posterior_predictive,
-        "prior_predictive": prior_predictive,
-        "log_likelihood": log_likelihood,
+        "posterior": posterior.latent,
+        "prior": prior.latent,
+        "posterior_predictive": posterior.predicted,
+        "prior_predictive": prior.predicted,
+        "log_likelihood": posterior.log_likelihood if is_honest else {},
     }
     groups = {
         group: {name: _numeric(draws)[np.newaxis] for name, draws in arrays.items()}
         for group, arrays in sampled.items()
         if arrays
     }
-    if observed_data:
-        groups["observed_data"] = {name: _numeric(data) for name, data in observed_data.items()}
+    if posterior.observed:
+        groups["observed_data"] = {name: _numeric(y) for name, y in posterior.observed.items()}
     labels = {
         "dims": {name: list(axes) for name, axes in (dims or {}).items()},
         "coords": {axis: np.asarray(values) for axis, values in (coords or {}).items()},
@@ -64,9 +54,9 @@ def to_inference_data(
     return arviz.from_dict(groups, sample_dims=["chain", "draw"], **labels)
 
 
-def _numeric(values: ArrayLike) -> NDArray[Any]:
+def _numeric(values: Any) -> NDArray[Any]:
     """ArviZ 1.x cannot summarise booleans, and LOO's sums over rows want double precision."""
-    array = np.asarray(values)
+    array = np.asarray(values.cpu() if isinstance(values, Tensor) else values)
     if array.dtype == bool:
         return array.astype(np.int64)
     return array.astype(np.float64, copy=False) if array.dtype.kind == "f" else array

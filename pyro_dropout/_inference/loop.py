@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import pyro
@@ -148,11 +147,8 @@ def fit(
 
 
 def _stepper(problem: Problem, o: Options) -> LBFGS | GradientSteps:
-    weight = partial(o.prior_weight, n_rows=problem.rows.n_rows)
-    first = weight(0)
+    first = o.prior_weight(0, problem.rows.n_rows)
     if problem.is_random or o.is_stepwise:
-        return GradientSteps(
-            problem, o.optim, o.rate_optim, o.batch_size, weight, o.alternate, o.warmup
-        )
+        return GradientSteps(problem, o)
     bounded = problem.rates if isinstance(problem.guide, MaskGuide) else []
     return LBFGS(problem.params, lambda: problem.evaluate(None, first), problem.curvature, bounded)

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from pyro_dropout._core.params import parts_of
 from pyro_dropout._core.protocols import Call, CountsRows, Prepares, prepared
-from pyro_dropout._data.design import Design, Workers
+from pyro_dropout._data.design import Design
+from pyro_dropout._data.workers import Workers
 from pyro_dropout._inference.rows import Rows, map_call, shared_call, values_of
 from pyro_dropout._inference.sketch import TOLERANCE, sketch
 

@@ -114,9 +114,9 @@ class Posterior:
         name = self._outcome()
         with self.replay(seed), DropVariance() if method == "mean_mask" else nullcontext():
             if method == "sample":
-                passes = self._passes(args, kwargs, num_samples)
+                passes = draw(self, args, kwargs, num_samples)
                 return reduce(add, (draws.mean[name].sum(0) for draws in passes)) / num_samples
-            means = [outcome_mean(site) for site in self._sites(args, kwargs, num_samples)]
+            means = [outcome_mean(site) for site in outcome_sites(self, args, kwargs, num_samples)]
         return torch.stack(means).mean(0)
 
     def log_density(
@@ -130,12 +130,12 @@ class Posterior:
         name = self._outcome()
         with self.replay(seed):
             if getattr(self.model, "predict_method", None) == "gaussian":
-                site = next(self._sites(args, kwargs, 1))
+                site = next(outcome_sites(self, args, kwargs))
                 if site["is_observed"]:
                     return log_density(site["fn"], site["value"])
             elif sums := [
                 draws.log_likelihood[name].logsumexp(0)
-                for draws in self._passes(args, kwargs, num_samples)
+                for draws in draw(self, args, kwargs, num_samples)
                 if name in draws.log_likelihood
             ]:
                 return torch.stack(sums).logsumexp(0) - math.log(num_samples)
@@ -162,23 +162,9 @@ class Posterior:
         """
         check_count("num_samples", num_samples)
         with self.replay(seed):
-            fitted = join(self._passes(args, kwargs, num_samples))
-            prior = join(self._passes(args, kwargs, num_samples, prior=True))
-        parts = self.model.modules() if isinstance(self.model, torch.nn.Module) else []
-        honest = held_out or all(getattr(part, "occam", True) for part in parts)
-        groups = {
-            "posterior": fitted.latent,
-            "prior": prior.latent,
-            "posterior_predictive": fitted.predicted,
-            "prior_predictive": prior.predicted,
-            "log_likelihood": fitted.log_likelihood if honest else {},
-            "observed_data": fitted.observed,
-        }
-        arrays: dict[str, Any] = {
-            group: {name: values.cpu().numpy() for name, values in sites.items()}
-            for group, sites in groups.items()
-        }
-        return to_inference_data(**arrays)
+            fitted = join(draw(self, args, kwargs, num_samples))
+            prior = join(draw(self, args, kwargs, num_samples, prior=True))
+        return to_inference_data(fitted, prior, [self.model], held_out=held_out)
 
     def _outcome(self) -> str:
         if len(self._outcomes) != 1:
@@ -198,31 +184,37 @@ class Posterior:
                     "Give it the training stream: Stream(..., scale_like=X)."
                 )
 
-    def _passes(
-        self, args: Any, kwargs: Any, num_samples: int, *, prior: bool = False
-    ) -> Iterator[Draws]:
-        """Yield draws, some at a time. Like `_sites`, it is to be used up within `replay`."""
-        self._check_scales(args, kwargs)
-        vectorised = isinstance(self.model, DeclaresMasks)
-        # Predictive's trial run hides from outer handlers, and would see the live parameters.
-        model, guide = (ReplayParams(self.params)(part) for part in (self.model, self.guide))
-        call = prepared(self.model, args, kwargs)
-        return draw_in_passes(
-            model, None if prior else guide, self._outcomes, call, num_samples, vectorised
-        )
 
-    def _sites(self, args: Any, kwargs: Any, num_samples: int) -> Iterator[Any]:
-        """Yield the outcome's site with the masks at their means, for each draw of the rest."""
-        name = self._outcome()
-        self._check_scales(args, kwargs)
-        for _ in range(num_samples):
-            trace, guide_trace = trace_with_means(
-                AllRows()(self.model), AllRows()(self.guide), args, kwargs
-            )
-            yield trace.nodes[name]
-            latent = (site for _, site in guide_trace.iter_stochastic_nodes())
-            if all(site_is_subsample(site) or site["infer"].get("is_mean") for site in latent):
-                return
+def draw(
+    posterior: Posterior, args: Any, kwargs: Any, num_samples: int, *, prior: bool = False
+) -> Iterator[Draws]:
+    """Yield draws, some at a time. Use them up within `replay`."""
+    posterior._check_scales(args, kwargs)
+    vectorised = isinstance(posterior.model, DeclaresMasks)
+    # Predictive's trial run hides from outer handlers, and would see the live parameters.
+    model, guide = (
+        ReplayParams(posterior.params)(part) for part in (posterior.model, posterior.guide)
+    )
+    call = prepared(posterior.model, args, kwargs)
+    return draw_in_passes(
+        model, None if prior else guide, posterior._outcomes, call, num_samples, vectorised
+    )
+
+
+def outcome_sites(
+    posterior: Posterior, args: Any, kwargs: Any, num_samples: int = 1
+) -> Iterator[Any]:
+    """Yield the outcome's site with the masks at their means, for each draw of the rest."""
+    name = posterior._outcome()
+    posterior._check_scales(args, kwargs)
+    for _ in range(num_samples):
+        trace, guide_trace = trace_with_means(
+            AllRows()(posterior.model), AllRows()(posterior.guide), args, kwargs
+        )
+        yield trace.nodes[name]
+        latent = (site for _, site in guide_trace.iter_stochastic_nodes())
+        if all(site_is_subsample(site) or site["infer"].get("is_mean") for site in latent):
+            return
 
 
 def stream_scales(args: Any, kwargs: Any) -> list[np.ndarray]:

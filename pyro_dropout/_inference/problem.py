@@ -24,10 +24,10 @@ from pyro_dropout._core.protocols import (
 )
 from pyro_dropout._inference.elbo import FastELBO, ScalePrior, ScoreELBO, without_hyperpriors
 from pyro_dropout._inference.lbfgs import flatten, load
-from pyro_dropout._inference.recording import Recorded, record
+from pyro_dropout._inference.recording import Recorded, is_intercepted, record
 from pyro_dropout._inference.rows import Rows, tensors_of
 from pyro_dropout._inference.score import can_score, score_loss, uniforms
-from pyro_dropout._inference.user_code import is_intercepted, is_ours, warn_of_untrained
+from pyro_dropout._inference.user_code import is_ours, warn_of_untrained
 from pyro_dropout.guides import MaskGuide
 
 #: Draws behind the reported bound, where it is random.

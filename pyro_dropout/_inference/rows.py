@@ -8,14 +8,8 @@ import torch
 from torch import Tensor
 
 from pyro_dropout._core.protocols import Call
-from pyro_dropout._data.design import (
-    DenseDesign,
-    Design,
-    SplitDesign,
-    StreamedDesign,
-    Workers,
-    share,
-)
+from pyro_dropout._data.design import DenseDesign, Design, SplitDesign, StreamedDesign, share
+from pyro_dropout._data.workers import Workers
 
 
 class Rows:

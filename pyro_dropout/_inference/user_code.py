@@ -2,14 +2,11 @@
 
 from typing import Any
 
-from pyro.poutine.runtime import am_i_wrapped
 from torch import Tensor, nn
 
 from pyro_dropout._core.notices import warn
 from pyro_dropout._core.params import ParamModule
 from pyro_dropout._core.protocols import Resets
-
-_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
 def is_ours(function: Any) -> bool:
@@ -18,19 +15,6 @@ def is_ours(function: Any) -> bool:
         return False
     homes = ("pyro_dropout.", "torch.nn.modules.container")
     return all(type(part).__module__.startswith(homes) for part in function.modules())
-
-
-def is_intercepted(*modules: nn.Module) -> bool:
-    """Whether a Pyro handler, a hook or a replaced method runs along, which a replay would skip."""
-    if am_i_wrapped() or any(getattr(nn.modules.module, f"_global{name}") for name in _HOOKS):
-        return True
-    return any(
-        any(getattr(part, name) for name in _HOOKS)
-        or any(p._backward_hooks for p in part.parameters(recurse=False))
-        or any(callable(value) and hasattr(type(part), key) for key, value in vars(part).items())
-        for module in modules
-        for part in module.modules()
-    )
 
 
 def warn_of_untrained(model: Any, params: list[Tensor]) -> None:

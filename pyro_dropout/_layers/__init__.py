@@ -1,5 +1,1 @@
-"""Layers under masks."""
-
-from pyro_dropout._layers.linear import MaskedLinear
-
-__all__ = ["MaskedLinear"]
+"""Layers under masks, and their priors."""

@@ -252,4 +252,4 @@ class MaskedLinear(ParamModule):
             return {**curvature, self.weight: keep * squares * information + self.ridge + 1e-8}
         curvature[self.weight] = keep * (-2 * self.log_scale).exp() + self.ridge
         curvature[self.log_scale] = 2 * keep
-        return {**curvature, **self.slab.curvature(keep.sum())}
+        return {**curvature, **self.slab.curvature(keep)}

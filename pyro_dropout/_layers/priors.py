@@ -75,11 +75,25 @@ class KeepPrior(ParamModule):
 class Slab(ParamModule):
     """The prior N(0, tau^2) of a kept weight, with tau^2 = floor^2 + free^2 and free learned."""
 
-    def __init__(self, name: str, start: float) -> None:
+    members: Tensor
+
+    def __init__(self, name: str, start: float, shape: tuple[int, ...] = ()) -> None:
         super().__init__(name)
         self.start = start
-        self.raw_slab_scale = nn.Parameter(torch.empty(()))
+        self.raw_slab_scale = nn.Parameter(torch.empty(shape))
+        self.of_groups: Slab | None = None
         self.reset_parameters()
+
+    def divide(self, slabs: Tensor) -> None:
+        """Give the inputs numbered 1, 2, ... a tau for each number. Those numbered 0 keep this one.
+
+        A group pays the Occam factor once for each column. Under a slab set by one strong number,
+        a category with clear but smaller effects could never afford it.
+        """
+        if count := int(slabs.max()):
+            self.of_groups = Slab(f"{self.name}_groups", self.start, (count,) if count > 1 else ())
+            members = slabs[:, None] == torch.arange(1, count + 1, device=slabs.device)
+            self.register_buffer("members", members.to(self.raw_slab_scale), persistent=False)
 
     def reset_parameters(self) -> None:
         self.start_at(self.start)
@@ -87,13 +101,25 @@ class Slab(ParamModule):
     def start_at(self, scale: float) -> None:
         share = min(max(scale / MAX_SLAB_SCALE, 1e-8), 0.5)
         assign(self.raw_slab_scale, math.log(share / (1 - share)))
+        if self.of_groups is not None:
+            # A slab that starts too wide drops its groups, and then has nothing to learn from.
+            self.of_groups.start_at(scale / 5)
 
     def variance(self, floor: Tensor | float) -> Tensor:
-        """Return tau^2."""
-        return floor**2 + (MAX_SLAB_SCALE * self.param("raw_slab_scale").sigmoid()) ** 2
+        """Return tau^2: one number, or ``(n_in, 1)`` for a divided slab."""
+        common = floor**2 + (MAX_SLAB_SCALE * self.param("raw_slab_scale").sigmoid()) ** 2
+        if self.of_groups is None:
+            return common
+        own = self.members @ self.of_groups.variance(floor).reshape(-1, 1)
+        return torch.where(self.members.any(1, keepdim=True), own, common)
 
-    def curvature(self, n_kept: Tensor) -> Curvature:
-        return {self.raw_slab_scale: 2 * n_kept + 1}
+    def curvature(self, keep: Tensor) -> Curvature:
+        """`keep` is each weight's keep probability."""
+        curvature: Curvature = {self.raw_slab_scale: 2 * keep.sum() + 1}
+        if self.of_groups is not None:
+            own = self.of_groups.raw_slab_scale
+            curvature[own] = 2 * (keep.sum(1) @ self.members).view_as(own) + 1e-6
+        return curvature
 
 
 def slab_floor(noise_scale: Tensor | float, n_rows: float, mean_square: float) -> Tensor | float:

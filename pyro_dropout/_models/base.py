@@ -10,8 +10,8 @@ from pyro_dropout._core.masks import MaskSite
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._core.params import ParamModule
 from pyro_dropout._data.design import Design, as_design, as_tensor
-from pyro_dropout._layers import MaskedLinear
-from pyro_dropout.likelihoods import Categorical, Likelihood
+from pyro_dropout._layers.linear import MaskedLinear
+from pyro_dropout.likelihoods import Likelihood
 
 
 class TableModel(ParamModule):
@@ -81,6 +81,12 @@ class TableModel(ParamModule):
             None if offset is None else offset.reshape(len(y), -1),
         )
 
+    def _sums(self, x: Design, sample_weight: Tensor | None) -> tuple[Tensor, float]:
+        """Return each column's sum of squares, and the rows' weight, scaled up to all rows."""
+        whole = (self.n_rows or len(x)) / len(x)
+        total = len(x) if sample_weight is None else float(sample_weight.sum())
+        return x.column_squares(sample_weight) * whole, total * whole
+
     def _check_inputs(self, x: Any) -> Design:
         try:
             design = as_design(x)
@@ -97,7 +103,7 @@ class TableModel(ParamModule):
 
     def _check_offset(self, offset: Any, n_rows: int) -> Tensor:
         shapes: list[tuple[int, ...]] = [(n_rows, self.likelihood.n_outputs)]
-        if not isinstance(self.likelihood, Categorical):  # Softmax ignores a common shift.
+        if not self.likelihood.joint:  # Softmax ignores a common shift.
             shapes.insert(0, (n_rows,))
         return _finite("offset", offset, shapes)
 

@@ -6,13 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyro_dropout._core.masks import penalise
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._core.params import assign
 from pyro_dropout._core.protocols import Curvature
 from pyro_dropout._data.design import Design
-from pyro_dropout._layers import MaskedLinear
+from pyro_dropout._layers.linear import MaskedLinear
 from pyro_dropout._models.base import TableModel
-from pyro_dropout.likelihoods import Likelihood, _resolve
+from pyro_dropout.likelihoods import Likelihood
+from pyro_dropout.likelihoods._registry import resolve
 
 #: The logits' covariance costs classes^2 / 2 passes over x; beyond this it is left out.
 MAX_JOINT_CLASSES = 16
@@ -63,6 +65,11 @@ class GLM(TableModel):
 
     predict_method = "gaussian"
 
+    #: Whether the intercept is integrated out of the bound, as in restricted maximum likelihood.
+    #: With more columns than rows a fitted intercept makes one residual exactly zero, and the bound
+    #: would grow without limit as the noise shrinks.
+    restricted = False
+
     def __init__(
         self,
         n_features: int,
@@ -78,7 +85,7 @@ class GLM(TableModel):
     ) -> None:
         super().__init__("glm")
         self.n_features, self.occam = n_features, occam
-        self.likelihood = _resolve(likelihood, n_outputs)
+        self.likelihood = resolve(likelihood, n_outputs)
         self.linear = MaskedLinear(
             "z",
             n_features,
@@ -98,6 +105,8 @@ class GLM(TableModel):
         assign(self.linear.weight, 0.0)
 
     def predictor(self, x: Design, sample_weight: Tensor | None) -> Moments:
+        if self.restricted:
+            penalise("intercept", 0.5 * torch.as_tensor(self.likelihood.information()).log().sum())
         return self.linear(
             x,
             noise_scale=self.likelihood.noise_scale(),
@@ -128,7 +137,7 @@ class GLM(TableModel):
             strength = 1.0 if self.likelihood.discrete else float(noise)
             self.linear.slab.start_at(strength * (mean_weight / spread) ** 0.5)
             prior_var = self.linear.prior_variance(x, noise, sample_weight)
-            squares = self._whole(x.column_squares(sample_weight), len(x))
+            squares = self._sums(x, sample_weight)[0]
             precision = squares * self.likelihood.information() + 1 / prior_var
             assign(self.linear.log_scale, -0.5 * precision.log())
 
@@ -141,8 +150,7 @@ class GLM(TableModel):
         offset: Tensor | None = None,
     ) -> Callable[[Mapping[str, Tensor]], Curvature]:
         """Return a function from the keep probabilities to the loss's diagonal curvature."""
-        squares = self._whole(x.column_squares(sample_weight), len(x))
-        total = self._whole(len(x) if sample_weight is None else float(sample_weight.sum()), len(x))
+        squares, total = self._sums(x, sample_weight)
 
         def at(keep_prob: Mapping[str, Tensor]) -> Curvature:
             information = self.likelihood.information()
@@ -150,7 +158,3 @@ class GLM(TableModel):
             return {**layer, **self.likelihood.curvature(total)}
 
         return at
-
-    def _whole(self, total: Any, n_rows: int) -> Any:
-        """Scale a sum over some rows up to the whole data set."""
-        return total * ((self.n_rows or n_rows) / n_rows)

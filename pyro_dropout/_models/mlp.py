@@ -12,10 +12,11 @@ from pyro_dropout._core.checks import check_choice, check_count, check_fraction
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._core.params import assign
 from pyro_dropout._data.design import Design
-from pyro_dropout._layers import MaskedLinear
 from pyro_dropout._layers.activations import ACTIVATIONS, activate
+from pyro_dropout._layers.linear import MaskedLinear
 from pyro_dropout._models.base import TableModel
-from pyro_dropout.likelihoods import Likelihood, _resolve
+from pyro_dropout.likelihoods import Likelihood
+from pyro_dropout.likelihoods._registry import resolve
 
 
 class MLP(TableModel):
@@ -92,7 +93,7 @@ class MLP(TableModel):
         self.n_features, self.occam, self.activation = n_features, occam, activation
         self.unit_prior_keep = unit_prior_keep
         self.hidden_layer_sizes = layer_sizes(hidden_layer_sizes)
-        self.likelihood = _resolve(likelihood, n_outputs)
+        self.likelihood = resolve(likelihood, n_outputs)
         widths = (n_features, *self.hidden_layer_sizes, self.likelihood.n_predictors)
         of_inputs = {"groups": groups, "prior_keep": prior_keep}
         self.layers: Any = nn.ModuleList(

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pyro_dropout._data.design import Design, SparseDesign
 from pyro_dropout._inference.expansion import derivatives
-from pyro_dropout._inference.posterior import Posterior
+from pyro_dropout._inference.posterior import Posterior, outcome_sites
 
 _CELLS_PER_BLOCK = 4_000_000
 
@@ -49,7 +49,7 @@ class Working:
         model: Any = posterior.model
         layer, keep = model.linear, posterior.keep_prob()["z"]
         with posterior.replay():
-            observation = next(posterior._sites((x,), {"offset": offset}, 1))["fn"]
+            observation = next(outcome_sites(posterior, (x,), {"offset": offset}))["fn"]
             slope, curvature = derivatives(observation, y, row_weight)
             prior_var = layer.prior_variance(x, model.likelihood.noise_scale(), row_weight)
             tensors = (

@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from pyro_dropout._core.moments import Moments
 from pyro_dropout._inference.draws import draw_in_passes
 from pyro_dropout._models.var import VAR
-from pyro_dropout._models.var.designs import UnitDesign
+from pyro_dropout._models.var.model import with_networks
 
 #: A t has no mean once a log is undone, so no shock is drawn wider than this many scales.
 WIDEST_SHOCK = 6.0
@@ -97,12 +99,10 @@ class Dynamics:
 
     def step(self, x: Tensor) -> Tensor:
         """Return the mean, ``(draws, rows, series)``, at inputs ``([draws,] rows, n_in)``."""
-        size = self.n_series
-        first = x @ self.weights[0] + self.biases[0]
-        mean, units = first[..., :size], first[..., size:]
-        for weight, bias in zip(self.weights[1:], self.biases[1:], strict=True):
-            units = UnitDesign(units.relu(), size).times(weight) + bias
-        return (mean + units if len(self.weights) > 1 else mean) * self.varies
+        first, *later = (
+            partial(_drawn, w, b) for w, b in zip(self.weights, self.biases, strict=True)
+        )
+        return with_networks(first(Moments(x)), later, self.n_series).mean * self.varies
 
     def advance(self, state: Tensor, exog: Tensor) -> Tensor:
         """Return the mean that follows lagged values ``(draws, paths, lags * series)``."""
@@ -172,3 +172,8 @@ class Dynamics:
         for _ in range(LONG_RUN):
             state = self.push(state, self.advance(state, x[-1, width:]) + self.shocks(1)[:, :1])
         return ~(state.abs().amax((1, 2)) <= 10 * x.abs().max())
+
+
+def _drawn(weight: Tensor, bias: Tensor, x: Any) -> Moments:
+    """Apply one layer with its weights as drawn."""
+    return Moments((x.mean @ weight if isinstance(x.mean, Tensor) else x.mean.times(weight)) + bias)

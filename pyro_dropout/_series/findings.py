@@ -49,7 +49,7 @@ def _coefficients(system: System, x: Tensor) -> dict[str, np.ndarray]:
         slopes = mean.weights[0][0]
     intercept = (mean.step(x)[0] - x @ slopes).mean(0).numpy()
     lagged, exog = units.weights(slopes.numpy(), system.model.lags)
-    through = lagged.sum(0) @ units.series.center + exog @ units.exog.center
+    through = lagged.sum(0) @ units.series.centre + exog @ units.exog.centre
     return {
         "coefs": lagged,
         "coefs_exog": exog,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pyro_dropout._core.notices import Notices
 from pyro_dropout._data.dates import names_time
 from pyro_dropout._series.reading import Run, where
 from pyro_dropout._series.system import Units
@@ -28,39 +29,40 @@ _TRANSFORMS = {
 }
 
 
-def about_data(runs: Sequence[Run], standard: Sequence[Standard], units: Units) -> list[str]:
-    names, notices = units.names, []
+def what_was_done(
+    runs: Sequence[Run], standard: Sequence[Standard], units: Units, notices: Notices
+) -> None:
+    names = units.names
     for kind, words in _TRANSFORMS.items():
         if any(chosen := [given == kind for given in units.transforms.kinds]):
-            notices.append(f"Modelled in {words}, and forecast in levels: {names.listed(chosen)}.")
+            notices.note(f"Modelled in {words}, and forecast in levels: {names.listed(chosen)}.")
     missing = np.isnan(np.concatenate([run.levels for run in runs]))
     if (cells := missing[~missing.all(1)]).any():
-        notices.append(
+        notices.note(
             f"Missing values ({cells.sum():,}) in {names.listed(cells.any(0))}: not fitted, and "
             "replaced by their forecasts where they serve as inputs."
         )
     if not units.series.varies.all():
-        notices.append(f"Constant, and held so: {names.listed(~units.series.varies)}.")
+        notices.note(f"Constant, and held so: {names.listed(~units.series.varies)}.")
     if not units.exog.varies.all():
-        notices.append(
-            f"Constant in exog, and so unused: {units.inputs.listed(~units.exog.varies)}."
-        )
+        notices.note(f"Constant in exog, and so unused: {units.inputs.listed(~units.exog.varies)}.")
     values = np.nan_to_num(np.concatenate([run.values for run in standard]))
     unit = values / np.maximum(np.linalg.norm(values, axis=0), 1e-300)
     for pair in np.argwhere(np.triu(np.abs(unit.T @ unit), 1) > 1 - 1e-8)[:5]:
-        notices.append(
+        notices.note(
             f"One is a multiple of the other, so their edges cannot be told apart: "
             f"{names.listed(pair)}."
         )
-    return notices
 
 
-def about_columns(runs: Sequence[Run], standard: Sequence[Standard], units: Units) -> list[str]:
+def odd_columns(
+    runs: Sequence[Run], standard: Sequence[Standard], units: Units, notices: Notices
+) -> None:
     """Name columns that look like parts of a date, and single values that swamp a series."""
-    names, notices = units.names, []
+    names = units.names
     whole = (np.nan_to_num(np.concatenate([run.levels for run in runs])) % 1 == 0).all(0)
     if (timed := whole & [names_time(label) for label in names.labels]).any():
-        notices.append(
+        notices.caution(
             f"Modelled as series: {names.listed(timed)}. If they tell the time, make one index of "
             "dates from them."
         )
@@ -73,14 +75,13 @@ def about_columns(runs: Sequence[Run], standard: Sequence[Standard], units: Unit
             continue
         if seen.max() > EXTREME * np.quantile(seen, 0.9) / 1.645:
             run, row = rows[np.nanargmax(errors[:, column])]
-            notices.append(
+            notices.caution(
                 f"{names.labels[column]!r} has an extreme value {where(run.index, row)}, which can "
                 "hide its edges or make false ones. If it is an error or a one-off, set it to NaN."
             )
-    return notices
 
 
-def about_mask(mask: str, n_series: int) -> str | None:
+def shared_masks(mask: str, n_series: int) -> str | None:
     if mask == "edge" or n_series == 1:
         return None
     shared = "all sources of a target" if mask == "target" else "all targets of a source"
@@ -90,7 +91,7 @@ def about_mask(mask: str, n_series: int) -> str | None:
     )
 
 
-def about_history(recent: Standard, units: Units, lags: int) -> str | None:
+def short_history(recent: Standard, units: Units, lags: int) -> str | None:
     """Warn of gaps that feed a forecast and have no rows before them to be simulated from."""
     gaps = np.isnan(recent.values[:lags][max(len(recent.values) - lags, 0) :]).any(0)
     if not (gaps := gaps & units.series.varies).any():
@@ -101,7 +102,7 @@ def about_history(recent: Standard, units: Units, lags: int) -> str | None:
     )
 
 
-def about_rows(standard: Sequence[Standard], units: Units, lags: int, occam: bool) -> str | None:
+def few_rows(standard: Sequence[Standard], units: Units, lags: int, occam: bool) -> str | None:
     """Refuse series with too few rows to measure their noise, and note those with few."""
     count = sum((~np.isnan(run.values[lags:])).sum(0) for run in standard)
     count = np.where(units.series.varies, count, np.inf)
@@ -126,7 +127,7 @@ def mostly_still(standard: Sequence[Standard], units: Units) -> np.ndarray:
     return units.series.varies & (moves < seen * 3 / (MIN_DF + units.series.varies.sum() + 1))
 
 
-def about_stability(share: float, standard: Sequence[Standard], units: Units) -> str | None:
+def instability(share: float, standard: Sequence[Standard], units: Units) -> str | None:
     if share < UNSTABLE:
         return None
     wanders = first_order([run.values for run in standard])[0] > 0.9

@@ -10,13 +10,14 @@ import torch
 from torch import Tensor
 
 from pyro_dropout._data.design import as_design
+from pyro_dropout._inference.forward import Forward
 from pyro_dropout._models.var import VAR
 from pyro_dropout.likelihoods._continuous import MIN_SCALE
 
 MOST_STEPS = 15
 
 
-def forward_selection(x: Tensor, y: Tensor, n_series: int, lags: int) -> Tensor:
+def promising_inputs(x: Tensor, y: Tensor, n_series: int, lags: int) -> Tensor:
     """Return which inputs each equation takes, ``(n_in, n_series)``, by an extended BIC.
 
     An equation starts with an intercept, the exogenous inputs and its own last value. A candidate
@@ -24,33 +25,20 @@ def forward_selection(x: Tensor, y: Tensor, n_series: int, lags: int) -> Tensor:
     """
     width = lags * n_series
     options = torch.cat([x[:, :width], x[:, : width - n_series] - x[:, n_series:width]], dim=1)
-    seen, error = (~y.isnan()).to(y), y.nan_to_num()
-    count, norms = seen.sum(0), options.square().T @ seen
-    unexplained, basis = norms.clone(), list[Tensor]()
-
-    def take(columns: Tensor) -> None:
-        """Project one more column for each equation out of its errors and its candidates."""
-        columns = columns * seen
-        size = columns.norm(dim=0)
-        for earlier in basis:
-            columns = columns - earlier * (earlier * columns).sum(0)
-        left = columns.norm(dim=0)
-        basis.append(torch.where(left > 1e-8 * size, columns / left, 0.0))
-        error.sub_(basis[-1] * (basis[-1] * error).sum(0))
-        unexplained.sub_((options.T @ basis[-1]).square())
-
-    for columns in (seen, *x[:, width:].T[..., None], x[:, :n_series]):
-        take(columns)
-    chosen = torch.eye(len(norms), n_series, dtype=torch.bool, device=x.device)
+    seen = (~y.isnan()).to(y)
+    count = seen.sum(0)
+    forward = Forward(as_design(options), y.nan_to_num(), seen, options.square().T @ seen)
+    forward.take(seen, *x[:, width:].T[..., None], x[:, :n_series])
+    chosen = torch.eye(options.shape[1], n_series, dtype=torch.bool, device=x.device)
     for _ in range(MOST_STEPS):
-        gains = (options.T @ error).square() / unexplained
-        gain, best = torch.where(unexplained > 1e-10 * norms, gains, 0.0).max(0)
-        noise = (error.square().sum(0) / count).clamp(min=MIN_SCALE**2)
-        goes_on = (gain / noise > count.log() + math.log(len(norms))) & (count > 3 * len(basis))
+        gain, best = forward.gains(1e-10).max(0)
+        noise = (forward.error.square().sum(0) / count).clamp(min=MIN_SCALE**2)
+        has_room = count > 3 * len(forward.basis)
+        goes_on = (gain / noise > count.log() + math.log(len(chosen))) & has_room
         if not goes_on.any():
             break
         chosen[best[goes_on], goes_on.nonzero()[:, 0]] = True
-        take(options[:, best] * goes_on)
+        forward.take(options[:, best] * goes_on)
     kept = torch.cat([chosen[:width], chosen.new_ones(x.shape[1] - width, n_series)])
     kept[: width - n_series] |= chosen[width:]
     kept[n_series:width] |= chosen[width:]
@@ -60,7 +48,7 @@ def forward_selection(x: Tensor, y: Tensor, n_series: int, lags: int) -> Tensor:
 @torch.no_grad()
 def start_from_selection(model: VAR, x: Tensor, y: Tensor) -> Tensor:
     """Set the model to least squares on the selected inputs; return keep probabilities to match."""
-    layer, kept = model.linear, forward_selection(x, y, model.n_series, model.lags)
+    layer, kept = model.linear, promising_inputs(x, y, model.n_series, model.lags)
     weight = torch.zeros_like(layer.weight)
     for target, seen in enumerate(~y.isnan().T):
         columns = x[:, kept[:, target]][seen]

@@ -3,20 +3,22 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from pyro_dropout._core.params import to_arrays, to_tensors
 from pyro_dropout._core.runtime import isolated
+from pyro_dropout._data.scaling import Scaling
 from pyro_dropout._models.var import VAR
 from pyro_dropout._series.dynamics import Dynamics
 from pyro_dropout._series.reading import Columns, Run
 from pyro_dropout._series.responses import orthogonal_impulses, responses
 from pyro_dropout._series.training import Standard
-from pyro_dropout._series.transforms import Scaling, Transforms
+from pyro_dropout._series.transforms import Transforms, by_shock, by_spread
 from pyro_dropout.guides import FixedGuide
 
 #: The most numbers that draws of the weights may take up. Beyond it, more paths share a draw.
@@ -47,11 +49,11 @@ class Units:
                 * bool(transforms.order[scarce].any())
             )
         size = np.nanmax(np.abs(np.concatenate([transforms.logs(run) for run in runs])), 0)
-        series = Scaling.by_spread(values, size, centred).by_shock(parts)
+        series = by_shock(by_spread(values, size, centred), parts)
         given = np.concatenate([run.exog for run in runs])
-        exog = Scaling.by_spread(given, np.nanmax(np.abs(given), 0), centred)
+        exog = by_spread(given, np.nanmax(np.abs(given), 0), centred)
         if not centred:  # Without an intercept, a constant input plays its part.
-            exog = Scaling(0 * exog.center, np.where(exog.varies, exog.scale, np.abs(exog.center)))
+            exog = Scaling(0 * exog.centre, np.where(exog.varies, exog.scale, np.abs(exog.centre)))
         return cls(names, inputs, transforms, series, exog)
 
     def standard(self, run: Run) -> Standard:
@@ -67,15 +69,20 @@ class Units:
         return lagged.swapaxes(-1, -2), weights[..., lags * size :, :].swapaxes(-1, -2)
 
     def state(self) -> dict[str, Any]:
-        parts = {
-            part: asdict(getattr(self, part)) for part in ("names", "inputs", "series", "exog")
+        labels = {"names": self.names, "inputs": self.inputs}
+        scalings = {"series": self.series, "exog": self.exog}
+        return {
+            **{key: {"labels": c.labels, "named": c.named} for key, c in labels.items()},
+            **{key: {"center": s.centre, "scale": s.scale} for key, s in scalings.items()},
+            "transforms": self.transforms.kinds,
         }
-        return {**parts, "transforms": self.transforms.kinds}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Units":
-        names, inputs = Columns(**state["names"]), Columns(**state["inputs"])
-        scalings = Scaling(**state["series"]), Scaling(**state["exog"])
+        names, inputs = (
+            Columns(state[k]["labels"], state[k]["named"]) for k in ("names", "inputs")
+        )
+        scalings = (Scaling(state[k]["center"], state[k]["scale"]) for k in ("series", "exog"))
         return cls(names, inputs, Transforms(state["transforms"], names), *scalings)
 
 
@@ -86,10 +93,10 @@ class System:
         self.state, self.n_rows = state, state["n_rows"]
         self.units = Units.from_state(state["units"])
         self.model = VAR(**state["model"]).double()
-        self.model.load_state_dict(_tensors(state["parameters"]))
-        for name, value in _tensors(state["joint"]).items():
+        self.model.load_state_dict(to_tensors(state["parameters"]))
+        for name, value in to_tensors(state["joint"]).items():
             setattr(self.model.linear, name, value)
-        self.guide = FixedGuide(self.model, _tensors(state["keep_prob"]))
+        self.guide = FixedGuide(self.model, to_tensors(state["keep_prob"]))
         self.varies = torch.tensor(self.units.series.varies)
 
     @classmethod
@@ -99,9 +106,9 @@ class System:
         joint = {name: getattr(model.linear, name) for name in ("joint_index", "joint_factor")}
         state = {
             "model": arguments,
-            "parameters": _arrays(model.state_dict()),
-            "joint": _arrays(joint),
-            "keep_prob": _arrays(guide.keep_prob()),
+            "parameters": to_arrays(model.state_dict()),
+            "joint": to_arrays({name: value for name, value in joint.items() if value is not None}),
+            "keep_prob": to_arrays(guide.keep_prob()),
             "units": units.state(),
             "n_rows": n_rows,
         }
@@ -158,7 +165,7 @@ class System:
         return units.transforms.undo(units.series.undo(paths.numpy()), recent)[:, -steps:].copy()
 
     def responses(
-        self, dynamics: Dynamics, run: Run, steps: int, order: list[int] | None
+        self, run: Run, steps: int, order: list[int] | None, count: int, seed: int
     ) -> Tensor:
         """Return responses to unit impulses, or with an `order` to orthogonal ones."""
         scaling = self.units.series
@@ -166,19 +173,11 @@ class System:
         filled = self.mean().simulate(torch.tensor(past.values), torch.tensor(past.exog), 0)
         start = filled[0, -self.model.lags :], torch.tensor(past.exog[-1]).nan_to_num()
         unit = torch.eye(len(self.varies), dtype=torch.float64)
-        impulses = (
-            self.varies.diag() * unit if order is None else orthogonal_impulses(dynamics, order)
-        )
-        paths = responses(dynamics, impulses, *start, steps) * torch.tensor(scaling.scale)[:, None]
+        with self.draws(count, seed, cells=(steps + 1) * len(unit) ** 2) as dynamics:
+            impulses = unit * self.varies if order is None else orthogonal_impulses(dynamics, order)
+            paths = responses(dynamics, impulses, *start, steps)
+        paths *= torch.tensor(scaling.scale)[:, None]
         if order is None:
             paths *= torch.tensor(scaling.inverse)
             paths[:, 0] = unit
         return paths
-
-
-def _arrays(tensors: dict[str, Tensor | None]) -> dict[str, np.ndarray]:
-    return {k: v.detach().cpu().numpy().copy() for k, v in tensors.items() if v is not None}
-
-
-def _tensors(arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:
-    return {name: torch.tensor(array) for name, array in arrays.items()}

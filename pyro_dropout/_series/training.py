@@ -2,20 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any, cast
 
 import numpy as np
 import torch
-from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from pyro_dropout._core.masks import trace_with_means
-from pyro_dropout._core.notices import warn
 from pyro_dropout._core.params import assign
-from pyro_dropout._inference.gradient_steps import DefaultAdam
+from pyro_dropout._inference.adam import STEP_SIZE, tenfold
 from pyro_dropout._inference.loop import fit
 from pyro_dropout._inference.posterior import Posterior
+from pyro_dropout._inference.recipe import Recipe
 from pyro_dropout._inference.recording import sharing
 from pyro_dropout._models.var import VAR
 from pyro_dropout._series.dynamics import Dynamics
@@ -26,7 +26,7 @@ from pyro_dropout.guides import FixedGuide, FORGuide, UORGuide, VARGuide
 
 GUIDES = ("for", "uor", "fixed", "lag", "series", "product")
 
-NETWORK_STEPS, FEWEST_NETWORK_STEPS = 1200, 300
+NETWORK_STEPS = 1200
 
 
 @dataclass(frozen=True)
@@ -59,31 +59,22 @@ def make_guide(kind: str | Callable[[VAR], Any], model: VAR, prior_keep: Any) ->
 
 def train(
     model: VAR, guide: Any, runs: Sequence[Standard], varies: np.ndarray, **options: Any
-) -> tuple[Posterior, Tensor, Tensor]:
+) -> tuple[Posterior, Tensor]:
     """Fit the equations with independent shocks, and then correlate the shocks, all in place.
 
-    Return the posterior of the first stage, and its rows x and y. Missing inputs are replaced by
+    Return the posterior of the first stage, and its inputs x. Missing inputs are replaced by
     their forecasts, first by each series' AR(1) and then by the model. Interpolating would let a
     later value into its own prediction.
     """
     x, y, _ = training_rows(model, runs, _fill_apart(runs), varies)
     with sharing({}):
-        posterior = fit(model, guide, x, y, **_schedule(model, guide, options))
+        posterior = _fit(model, guide, x, y, **options)
         selects = type(guide) is FORGuide and model.mask == "edge" and model.occam
         if selects and options["method"] == "fast" and not model.layers:
             posterior = _second_start(posterior, x, y, options)
     if any(np.isnan(run.values[:-1, varies]).any() for run in runs):
         x, y, _ = training_rows(model, runs, fill(model, guide, runs, varies), varies)
-        again = {**_schedule(model, guide, options), "warm_start": True, "warmup": 0}
-        posterior = fit(model, guide, x, y, **again)
-    if model.layers:  # A network has no stopping rule.
-        posterior.converged = len(posterior.losses) >= FEWEST_NETWORK_STEPS
-        if not posterior.converged:
-            message = (
-                f"max_steps={options['max_steps']} is too few for a network's keep probabilities "
-                "to settle. Raise it to 1000 or more, or leave it at None."
-            )
-            warn(message, ConvergenceWarning)
+        posterior = _fit(model, guide, x, y, warm_start=True, **options)
     with torch.no_grad():
         keep, layer, apart = guide.keep_prob()["z"], model.linear, model.likelihood
         f = trace_with_means(model, guide, (x,), {})[0].nodes["y"]["fn"].f
@@ -95,7 +86,7 @@ def train(
             information = apart.row_weights(y, f)[:, None] * ~y.isnan() * apart.information()
             layer.correlate_draws(x, information, keep, apart.scales())
         model.likelihood = correlate(apart, y, f, spent)
-    return posterior, x, y
+    return posterior, x
 
 
 def _second_start(first: Posterior, x: Tensor, y: Tensor, options: dict[str, Any]) -> Posterior:
@@ -113,26 +104,19 @@ def _second_start(first: Posterior, x: Tensor, y: Tensor, options: dict[str, Any
     return first
 
 
-class _FadingAdam(DefaultAdam):
-    """Adam, whose step size falls tenfold over a network's training."""
-
-    def __init__(self, params: Sequence[Tensor], steps: int) -> None:
-        super().__init__(params)
-        self.fade = 0.1 ** (1 / steps)
-
-    def __call__(self, params: Sequence[Tensor], gradients: Sequence[Tensor]) -> None:
-        super().__call__(params, gradients)
-        self.step_size *= self.fade
-
-
-def _schedule(model: VAR, guide: Any, options: dict[str, Any]) -> dict[str, Any]:
+def _fit(
+    model: VAR, guide: Any, x: Tensor, y: Tensor, max_steps: int | None, **options: Any
+) -> Posterior:
+    run = partial(fit, model, guide, x, y, **options)
     if model.layers:
-        steps = options["max_steps"] or NETWORK_STEPS
-        optim = _FadingAdam([*model.parameters(), *guide.parameters()], steps)
-        # With the KL terms at full weight from the start, units die before they have learned.
-        return {**options, "optim": optim, "max_steps": steps, "warmup": steps // 3, "tol": 0}
+        steps, is_warm = max_steps or NETWORK_STEPS, options.get("warm_start")
+        recipe = Recipe(steps, 0 if is_warm else steps // 3, STEP_SIZE, tenfold)
+        if not is_warm:
+            recipe.warn_if_short()
+        return recipe.train(run)
     # Point estimates are compared with least squares' digits, and no Monte Carlo error hides them.
-    return {**options, "tol": 1e-12} if not model.occam and options["method"] == "fast" else options
+    is_exact = not model.occam and options["method"] == "fast"
+    return run(max_steps=max_steps, tol=1e-12 if is_exact else 1e-6)
 
 
 def training_rows(

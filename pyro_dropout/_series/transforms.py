@@ -1,13 +1,13 @@
 """From the user's levels to the values that the model sees, and back."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pyro_dropout._core.checks import check_choice
+from pyro_dropout._data.scaling import Scaling, varies
 from pyro_dropout._series.reading import Columns, Run, where
 
 #: For each name: whether the log is taken, and how many differences follow.
@@ -84,39 +84,18 @@ class Transforms:
             return np.exp(levels, out=levels, where=self.logged)[:, depth:]
 
 
-@dataclass(frozen=True)
-class Scaling:
-    """A centre and a scale for each column. A scale of 0 marks a constant."""
+def by_spread(values: np.ndarray, size: np.ndarray, centred: bool) -> Scaling:
+    """Standardise what varies by more than the rounding in levels of this size."""
+    # Logs and second differences add up the rounding of several levels.
+    moves = varies(np.nanmin(values, 0), np.nanmax(values, 0), 16 * size)
+    centre = np.where(moves, np.nanmean(values, 0) * centred, np.nanmedian(values, 0))
+    return Scaling(centre, np.nanstd(values, 0) * moves)
 
-    center: np.ndarray
-    scale: np.ndarray
 
-    @classmethod
-    def by_spread(cls, values: np.ndarray, size: np.ndarray, centred: bool) -> "Scaling":
-        """Standardise. What varies less than the rounding in numbers of this size is constant."""
-        mean, spread = np.nanmean(values, 0), np.nanstd(values, 0)
-        varies = spread > 1e-14 * size
-        center = np.where(varies, mean * centred, np.nanmedian(values, 0))
-        return cls(center, np.where(varies, spread, 0.0))
-
-    def by_shock(self, runs: Sequence[np.ndarray]) -> "Scaling":
-        """Scale by the error of each series' AR(1), so that one prior suits all their effects."""
-        error = np.ma.masked_invalid(first_order([self.apply(run) for run in runs])[1])
-        return Scaling(self.center, self.scale * error.std(0).filled(1.0).clip(min=1e-3))
-
-    @property
-    def varies(self) -> np.ndarray:
-        return self.scale > 0
-
-    @property
-    def inverse(self) -> np.ndarray:
-        return np.divide(1, self.scale, out=np.zeros_like(self.scale), where=self.varies)
-
-    def apply(self, values: np.ndarray) -> np.ndarray:
-        return (values - self.center) * self.inverse
-
-    def undo(self, values: np.ndarray) -> np.ndarray:
-        return values * self.scale + self.center
+def by_shock(scaling: Scaling, runs: Sequence[np.ndarray]) -> Scaling:
+    """Scale by the error of each series' AR(1), so that one prior suits all their effects."""
+    error = np.ma.masked_invalid(first_order([scaling.apply(run) for run in runs])[1])
+    return Scaling(scaling.centre, scaling.scale * error.std(0).filled(1.0).clip(min=1e-3))
 
 
 def first_order(runs: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Which terms each of the user's columns becomes."""
+"""What each of the user's columns holds, and how its cells are read."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,18 +11,17 @@ import scipy.sparse
 from pandas.api import types
 from sklearn.utils import check_array
 
-from pyro_dropout._core.notices import warn
+from pyro_dropout._core.notices import Notices, warn
+from pyro_dropout._core.words import listing
 from pyro_dropout._data import cells
-from pyro_dropout._tables.rows import weighted_median
+from pyro_dropout._data.frames import plain_table
+from pyro_dropout._data.scaling import dense, weighted_median
+from pyro_dropout._tables.terms import Terms, blocks_of
 
 
 def as_table(X: Any) -> Any:
     """Return a DataFrame, a two-dimensional array of floats, or a CSR array."""
-    if hasattr(X, "to_pandas") and hasattr(X, "columns"):
-        X = X.to_pandas()
-    if not isinstance(X, pd.DataFrame):
-        if hasattr(X, "detach"):
-            X = X.detach().cpu()
+    if not isinstance(X := plain_table(X), pd.DataFrame):
         floats = [np.float64, np.float32]
         X = check_array(X, accept_sparse="csr", dtype=floats, ensure_all_finite=False)
         return scipy.sparse.csr_array(X) if scipy.sparse.issparse(X) else X
@@ -35,7 +34,7 @@ def as_table(X: Any) -> Any:
 
 @dataclass
 class Columns:
-    """The inputs of a fit. Terms come in the inputs' order, and then the flags for missing cells.
+    """The inputs of a fit.
 
     Attributes
     ----------
@@ -52,18 +51,18 @@ class Columns:
         The inputs that had missing cells.
     fill : array, shape (size,)
         What stands in for a missing number.
-    notes : dict of int to str
-        What was done to an input.
+    notices : Notices
+        What was done to each input.
     """
 
     size: int
     labels: list[Any] | None
+    fill: np.ndarray
     categories: dict[int, list[Any]] = field(default_factory=dict)
     ignored: list[int] = field(default_factory=list)
     times: list[int] = field(default_factory=list)
     flagged: list[int] = field(default_factory=list)
-    fill: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    notes: dict[int, str] = field(default_factory=dict)
+    notices: Notices = field(default_factory=Notices)
 
     @property
     def names(self) -> Sequence[Any]:
@@ -75,78 +74,74 @@ class Columns:
         """The levels of each category, by name."""
         return {self.names[position]: levels for position, levels in self.categories.items()}
 
+    @property
+    def texts(self) -> list[str]:
+        """The names as text: x0, x1, ... for an array."""
+        return [f"x{name}" if self.labels is None else str(name) for name in self.names]
+
     @cached_property
-    def term_input(self) -> np.ndarray:
-        """The position of each term's input."""
-        inputs = np.repeat(np.arange(self.size), self._widths())
-        return np.concatenate([inputs, np.array(self.flagged, dtype=int)])
+    def terms(self) -> Terms:
+        return Terms(blocks_of(self.size, self.categories, self.flagged))
 
     def term_names(self) -> list[str]:
-        names = [f"x{name}" if self.labels is None else str(name) for name in self.names]
-        terms = []
-        for position, name in enumerate(names):
-            levels = self.categories.get(position, [])[1:]
-            terms += [f"{name} = {level}" for level in levels] or [name]
-        return terms + [f"{names[position]} is missing" for position in self.flagged]
-
-    def _widths(self) -> np.ndarray:
-        widths = np.ones(self.size, dtype=int)
-        for position, levels in self.categories.items():
-            widths[position] = max(len(levels) - 1, 1)
-        return widths
-
-    def note(self, position: int, text: str) -> None:
-        self.notes[position] = f"{self.notes.get(position, '')} {text}".strip()
+        return self.terms.names(self.texts)
 
     @classmethod
-    def learn(cls, X: Any, weight: np.ndarray) -> tuple[Self, Any]:
-        """Study a table from `as_table`, and return its terms too. Rows of weight 0 have no say."""
+    def learn(cls, X: Any, weight: np.ndarray, gaps: np.ndarray | None = None) -> tuple[Self, Any]:
+        """Study a table from `as_table`, and return its terms too. Rows of weight 0 have no say.
+
+        Where X is a sample, `gaps` counts the missing cells in each column of the whole table.
+        """
         is_frame = isinstance(X, pd.DataFrame)
-        self = cls(X.shape[1], list(X.columns) if is_frame else None)
+        self = cls(X.shape[1], list(X.columns) if is_frame else None, np.zeros(X.shape[1]))
         for position, dtype in enumerate(X.dtypes if is_frame else ()):
             if not cells.is_plain_number(dtype):
                 self._learn_kind(position, X.iloc[:, position], weight)
         values = self._numbers(X, quiet=True)
-        self.fill = np.asarray(values.T @ (weight / weight.sum()).astype(values.dtype), float)
         for position in self._gaps(values):
-            column = _column(values, position)
+            column, filled = dense(values[:, [position]])[:, 0], ""
             present = ~np.isnan(column) & (weight > 0)
-            is_number = position not in self.categories and present.any()
-            fill = weighted_median(column[present], weight[present]) if is_number else 0.0
-            self.fill[position] = fill
+            if position not in self.categories and present.any():
+                self.fill[position] = weighted_median(column[present], weight[present])
+                filled = f"filled with the median, {self.fill[position]:.6g}, and "
             if count := int((np.isnan(column) & (weight > 0)).sum()):
                 self.flagged.append(position)
-                filled = f"filled with the median, {fill:.6g}, and " if is_number else ""
-                self.note(position, f"Missing in {count:,} of the rows: {filled}flagged.")
-        self.fill[list(self.categories)] = 0
+                count = count if gaps is None else gaps[position]
+                self.notices.note(f"Missing in {count:,} of the rows: {filled}flagged.", position)
         return self, self._expand(values)
+
+    def fill_with(self, term_means: np.ndarray) -> None:
+        """Let a number's mean stand in for the gaps that only new rows have."""
+        is_set = np.isin(np.arange(self.size), [*self.flagged, *self.categories])
+        first_term = np.unique(self.terms.input, return_index=True)[1]
+        self.fill = np.where(is_set, self.fill, term_means[first_term])
 
     def _learn_kind(self, position: int, column: pd.Series, weight: np.ndarray) -> None:
         if cells.holds_numbers(column):
             if cells.is_time(column):
                 self.times.append(position)
-                self.note(position, "Counted in days.")
+                self.notices.note("Counted in days.", position)
             elif types.infer_dtype(column, skipna=True) == "string":
-                self.note(position, "Text, read as numbers.")
+                self.notices.note("Text, read as numbers.", position)
         elif cells.is_identifier(column, weight):
             self.ignored.append(position)
-            self.note(position, "Left out: no value repeats, as in an identifier.")
+            self.notices.note("Left out: no value repeats, as in an identifier.", position)
         else:
             self.categories[position] = levels = cells.learn_levels(column, weight)
             if len(levels) > 1:
-                self.note(position, f"A category; effects are against {levels[0]!r}.")
+                self.notices.note(f"A category; effects are against {levels[0]!r}.", position)
 
     def encode(self, X: Any, owner: str) -> Any:
         """Return the terms of new rows, dense or sparse. `owner` names the estimator in errors."""
         values = self._numbers(self._align(as_table(X), owner), quiet=False)
         if surprises := [self.names[j] for j in self._gaps(values) if j not in self.flagged]:
             warn(
-                f"Missing cells in {_some(surprises)}, which had none in training, "
+                f"Missing cells in {listing(surprises, show=repr)}, which had none in training, "
                 "are taken to be the training mean, or a category's baseline."
             )
         return self._expand(values)
 
-    def terms(self, X: Any) -> Any:
+    def expand(self, X: Any) -> Any:
         """Return the terms of some rows of the table that was studied."""
         return self._expand(self._numbers(X, quiet=True))
 
@@ -154,7 +149,8 @@ class Columns:
         if isinstance(X, pd.DataFrame) and self.labels is not None:
             needed = [name for j, name in enumerate(self.labels) if j not in self.ignored]
             if absent := [name for name in needed if name not in X.columns]:
-                raise ValueError(f"X lacks columns that {owner} was fitted on: {_some(absent)}.")
+                listed = listing(absent, show=repr)
+                raise ValueError(f"X lacks columns that {owner} was fitted on: {listed}.")
             return X if list(X.columns) == self.labels else X.reindex(columns=self.labels)
         if X.shape[1] != self.size:
             raise ValueError(
@@ -199,8 +195,9 @@ class Columns:
         unseen = [label for label, code in zip(labels, found, strict=True) if code is None]
         if unseen and not quiet:
             warn(
-                f"Column {column.name!r} has levels that training did not: {_some(unseen)}. "
-                f"They count as its baseline, {_some(self.categories[position][:1])}."
+                f"Column {column.name!r} has levels that training did not: "
+                f"{listing(unseen, show=repr)}. They count as its baseline, "
+                f"{listing(self.categories[position][:1], show=repr)}."
             )
         return np.array([*(code or 0 for code in found), np.nan])[codes]
 
@@ -218,54 +215,10 @@ class Columns:
         return np.unique(gaps).tolist()
 
     def _expand(self, values: Any) -> Any:
-        is_sparse = scipy.sparse.issparse(values)
-        flags = [np.isnan(_column(values, position)) for position in self.flagged]
-        if self._gaps(values):
-            if is_sparse:
-                values = values.copy()
-                gaps = np.isnan(values.data)
-                values.data[gaps] = self.fill[values.indices[gaps]]
-            else:
-                values = np.where(np.isnan(values), self.fill, values)
-        if self.categories:
-            values, is_sparse = self._indicators(values), True
-        if not flags:
-            return values
-        if is_sparse:
-            return scipy.sparse.hstack([values, scipy.sparse.csr_array(flags).T], format="csr")
-        return np.column_stack([values, *flags])
-
-    def _indicators(self, values: np.ndarray) -> Any:
-        """Spread each category over its terms. The baseline's code is 0, and so has no entry."""
-        widths, entries = self._widths(), scipy.sparse.csr_array(values)
-        is_level = np.isin(entries.indices, list(self.categories))
-        terms = (np.cumsum(widths) - widths)[entries.indices]
-        terms[is_level] += entries.data[is_level].astype(int) - 1
-        data = np.where(is_level, 1.0, entries.data)
-        return scipy.sparse.csr_array((data, terms, entries.indptr), (len(values), widths.sum()))
-
-    def state(self) -> dict[str, Any]:
-        return {
-            "size": self.size,
-            "labels": self.labels,
-            "categories": list(self.categories.items()),
-            "ignored": self.ignored,
-            "times": self.times,
-            "flagged": self.flagged,
-            "fill": self.fill,
-            "notes": list(self.notes.items()),
-        }
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(**{**state, **{key: dict(state[key]) for key in ("categories", "notes")}})
-
-
-def _column(values: Any, position: int) -> np.ndarray:
-    column = values[:, [position]]
-    return (column.toarray() if scipy.sparse.issparse(column) else column)[:, 0]
-
-
-def _some(items: Sequence[Any]) -> str:
-    more = f" and {len(items) - 5:,} more" if len(items) > 5 else ""
-    return ", ".join(map(repr, items[:5])) + more
+        if not self._gaps(values):
+            return self.terms.values(values, values)
+        if not scipy.sparse.issparse(values):
+            return self.terms.values(np.where(np.isnan(values), self.fill, values), values)
+        filled, gaps = values.copy(), np.isnan(values.data)
+        filled.data[gaps] = self.fill[values.indices[gaps]]
+        return self.terms.values(filled, values)

@@ -15,7 +15,7 @@ from pyro_dropout._tables.columns import Columns
 
 @dataclass
 class Roles:
-    """Reads an estimator's `feature_groups`, `always_keep` and `prior_keep`."""
+    """Reads an estimator's `feature_groups`, `always_keep` and `prior_keep` against its columns."""
 
     columns: Columns
 

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from pyro_dropout._core.notices import warn
+
 _CELLS_PER_BLOCK = 2**16
 
 
@@ -20,11 +22,18 @@ def per_row(name: str, values: Any, n_rows: int) -> np.ndarray:
     return array
 
 
-def weighted_median(values: np.ndarray, weight: np.ndarray) -> float:
-    order = np.argsort(values)
-    below = np.cumsum(weight[order])
-    middle = [np.searchsorted(below, below[-1] / 2, side) for side in ("left", "right")]
-    return float(values[order[np.minimum(middle, len(order) - 1)]].mean(dtype=float))
+def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
+    weight = per_row("sample_weight", 1.0 if sample_weight is None else sample_weight, n_rows)
+    for row in np.flatnonzero(weight < 0):
+        raise ValueError(f"sample_weight must not be negative; it is {weight[row]} in row {row}.")
+    if not weight.any():
+        raise ValueError("sample_weight is zero in every row, which leaves nothing to fit.")
+    if weight.max() < 0.5:
+        warn(
+            f"A weight counts as so many repeats of its row, so these {n_rows:,} rows carry the "
+            f"evidence of {weight.sum():.3g}. For relative weights, divide them by their mean."
+        )
+    return weight
 
 
 def canonical_rows(x: Any, outcomes: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, ...]:

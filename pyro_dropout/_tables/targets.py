@@ -6,91 +6,82 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import scipy.sparse
+import torch
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from pyro_dropout._tables.rows import weighted_median
-
-_COUNTS = ("poisson", "negative_binomial")
+from pyro_dropout._core.checks import check_choice
+from pyro_dropout._data.frames import plain_table
+from pyro_dropout._data.scaling import Scaling, varies
+from pyro_dropout.likelihoods import Bernoulli, Categorical, Likelihood
+from pyro_dropout.likelihoods._registry import fresh, named, suits_tables
 
 
 @dataclass
 class Target:
-    """The map from the user's y to the model's: a class number, or ``(y - centre) / scale``.
+    """The map from the user's y to the model's: a class number, or a value in new `units`.
 
-    Attributes
-    ----------
-    likelihood : str
-    names : list of str
-        One for each column of y.
-    classes : array or None
-    centre, scale : arrays, one entry for each column of y
+    `likelihood` states the facts of the outcome. Each fit takes a fresh copy of it.
     """
 
-    likelihood: str
-    names: list[str]
+    likelihood: Likelihood
+    names: list[str]  # One for each column of y.
     classes: np.ndarray | None
-    centre: np.ndarray
-    scale: np.ndarray
-
-    @property
-    def n_outputs(self) -> int:
-        """The number of targets, or of classes where there are more than two."""
-        if self.classes is not None and len(self.classes) > 2:
-            return len(self.classes)
-        return len(self.names)
+    units: Scaling
 
     @property
     def is_count(self) -> bool:
-        return self.likelihood in _COUNTS
+        return self.likelihood.discrete and self.classes is None
 
     @classmethod
-    def for_classes(cls, y: Any, weight: np.ndarray) -> tuple[Self, np.ndarray]:
-        """Learn the classes, and return each row's class number as a column."""
-        labels = _labels(y, len(weight), warn=True)
-        check_classification_targets(labels)
-        classes = np.unique(labels[weight > 0])
-        if len(classes) < 2:
-            raise ValueError(
-                f"y holds only one class, {classes.tolist()[0]!r}; a classifier needs two or more."
-            )
-        likelihood = "bernoulli" if len(classes) == 2 else "categorical"
-        self = cls(likelihood, _names(y, 1), classes, np.zeros(1), np.ones(1))
-        return self, pd.Index(classes).get_indexer(labels)[:, None].astype(float)
-
-    @classmethod
-    def for_values(cls, y: Any, n_rows: int, likelihood: str) -> tuple[Self, np.ndarray]:
-        """Read counts or measurements, as columns. `standardise` then sets their units."""
-        values = _values(y, n_rows, likelihood)
+    def learn(
+        cls, y: Any, weight: np.ndarray, likelihood: str | Likelihood, classifies: bool
+    ) -> tuple[Self, np.ndarray]:
+        """Return y as columns too, with classes as numbers. `standardise` then sets its units."""
+        classes = None
+        if classifies:
+            labels = _labels(y, len(weight), warn=True)
+            check_classification_targets(labels)
+            classes = np.unique(labels[weight > 0])
+            if len(classes) < 2:
+                only = classes.tolist()[0]
+                raise ValueError(
+                    f"y holds only one class, {only!r}; a classifier needs two or more."
+                )
+            values = pd.Index(classes).get_indexer(labels)[:, None].astype(float)
+        else:
+            values = _values(y, len(weight))
         width = values.shape[1]
-        return cls(likelihood, _names(y, width), None, np.zeros(width), np.ones(width)), values
+        sized = _sized(likelihood, width, classes)
+        self = cls(sized, _names(y, width), classes, Scaling(np.zeros(width), np.ones(width)))
+        if not classifies:
+            self._check_support(y, values)
+        for name, column in zip(self.names, values[weight > 0].T, strict=True):
+            if fault := sized.fault(column):
+                raise ValueError(f"The target {name!r} {fault}")
+        return self, values
 
     def standardise(
-        self, values: np.ndarray, offset: np.ndarray | None, weight: np.ndarray, centred: bool
+        self, values: np.ndarray, offset: np.ndarray, weight: np.ndarray, centred: bool
     ) -> None:
-        for name, y in zip(self.names, values.T, strict=True):
-            if self.likelihood == "negative_binomial" and not y.any():
-                raise ValueError(
-                    f"The target {name!r} is zero in every row, which says nothing of its "
-                    "dispersion. Use likelihood='poisson'."
-                )
-        if self.classes is not None or self.is_count:
+        if self.likelihood.link != "identity" or self.likelihood.discrete:
             return
-        for column, y in enumerate(values.T if offset is None else values.T - offset):
+        for column, y in enumerate(values.T - offset):
             unit = abs(y).max() or 1.0
-            centre = np.average(y / unit, weights=weight) if centred else 0.0
-            scale = np.average((y / unit - centre) ** 2, weights=weight) ** 0.5
-            if self.likelihood == "student_t":  # Outliers must not set the floor of the noise.
-                centre = weighted_median(y / unit, weight) if centred else 0.0
-                scale = 1.5 * weighted_median(abs(y / unit - centre), weight) or scale
-            is_constant = centred and np.ptp(y) <= 8 * np.finfo(float).eps * unit
-            self.centre[column] = unit * centre
-            self.scale[column] = unit * (1.0 if is_constant else scale or 1.0)
+            centre, scale = self.likelihood.units(y / unit, weight, centred)
+            is_constant = centred and not varies(y.min(), y.max())
+            self.units.centre[column] = unit * centre
+            self.units.scale[column] = unit * (1.0 if is_constant else scale or 1.0)
+
+    def _check_support(self, y: Any, values: np.ndarray) -> None:
+        hint = f"The {self.likelihood.key} likelihood takes {self.likelihood.support}."
+        _refuse(y, values, ~self.likelihood.allows(torch.tensor(values)).numpy(), "is {:g}", hint)
 
     def read(self, y: Any, n_rows: int) -> np.ndarray:
         """Check new outcomes, and return them as columns: class numbers, or the user's units."""
         if self.classes is None:
-            values = _values(y, n_rows, self.likelihood)
+            values = _values(y, n_rows)
+            self._check_support(y, values)
             if isinstance(y, pd.DataFrame) and sorted(map(str, y.columns)) == sorted(self.names):
                 values = values[:, [list(map(str, y.columns)).index(name) for name in self.names]]
             if values.shape[1] != len(self.names):
@@ -106,14 +97,33 @@ class Target:
         return numbers[:, None]
 
     def to_model(self, values: np.ndarray) -> np.ndarray:
-        return self.squeeze((values - self.centre) / self.scale)
-
-    def to_user(self, values: np.ndarray) -> np.ndarray:
-        """Undo `to_model`, also for draws on leading axes."""
-        return values * self.scale + self.centre
+        return self.squeeze(self.units.apply(values))
 
     def squeeze(self, values: np.ndarray) -> np.ndarray:
         return values[..., 0] if len(self.names) == 1 else values
+
+
+def _sized(likelihood: str | Likelihood, width: int, classes: np.ndarray | None) -> Likelihood:
+    """Check an estimator's `likelihood`, and make it for so many targets or for these classes."""
+    classifies = classes is not None
+    if isinstance(likelihood, Likelihood):
+        kind = type(likelihood)
+        if not suits_tables(kind, classifies):
+            raise ValueError(
+                f"{kind.__name__} does not suit this estimator, which needs a likelihood with one "
+                f"predictor to an output, whose outcome is {'' if classifies else 'not '}'class'."
+            )
+    else:
+        kinds = {key: kind for key, kind in named().items() if suits_tables(kind, classifies)}
+        if classes is not None:
+            kinds = {"auto": Bernoulli if len(classes) == 2 else Categorical, **kinds}
+        check_choice("likelihood", likelihood, kinds)
+        kind = kinds[likelihood]
+        likelihood = kind.key
+    sized = fresh(likelihood, len(classes) if classes is not None and kind.joint else width)
+    if classes is not None and not sized.allows(torch.arange(len(classes)).double()).all():
+        raise ValueError(f"y has {len(classes)} classes, and {kind.__name__} takes {kind.support}.")
+    return sized
 
 
 def _names(y: Any, width: int) -> list[str]:
@@ -129,7 +139,7 @@ def _array(y: Any, n_rows: int) -> np.ndarray:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if scipy.sparse.issparse(y):
         raise ValueError("y must be dense; got a sparse matrix.")
-    array = np.asarray(y.detach().cpu() if hasattr(y, "detach") else y)
+    array = np.asarray(plain_table(y))
     if array.ndim not in (1, 2) or len(array) != n_rows or not array.size:
         raise ValueError(f"y must have {n_rows} rows, as X does; got shape {array.shape}.")
     if array.dtype.kind == "c":
@@ -164,15 +174,11 @@ def _labels(y: Any, n_rows: int, warn: bool) -> np.ndarray:
     return np.array(labels.tolist())  # Nullable booleans and integers arrive as objects.
 
 
-def _values(y: Any, n_rows: int, likelihood: str) -> np.ndarray:
+def _values(y: Any, n_rows: int) -> np.ndarray:
     values = _array(y, n_rows).reshape(n_rows, -1)
     if values.dtype.kind not in "biuf":
         numbers = pd.DataFrame(values).apply(pd.to_numeric, errors="coerce")
         hint = "For class labels, use DropoutClassifier."
         _refuse(y, values, numbers.isna().to_numpy(), "is not a number, but '{}',", hint)
         values = numbers.to_numpy()
-    values = values.astype(float)
-    if likelihood in _COUNTS:
-        hint = f"The {likelihood} likelihood takes counts, which are whole numbers from 0."
-        _refuse(y, values, (values < 0) | (values != values.round()), "is {:g}", hint)
-    return values
+    return values.astype(float)

@@ -20,6 +20,9 @@ from pyro_dropout.likelihoods._panels import panel_points
 #: Predictions are computed once, so they can afford more points than a training step.
 PREDICTION_POINTS = 48
 
+#: Every subclass, by its key.
+CLASSES: dict[str, type["Likelihood"]] = {}
+
 
 class Likelihood(ParamModule):
     """The base of all likelihoods. A subclass states p(y | f); the base integrates over f.
@@ -44,6 +47,19 @@ class Likelihood(ParamModule):
         The size of the whole data set, when the likelihood is called on minibatches.
     """
 
+    #: The name that ``likelihood=`` and the command take. By default the class's dotted path.
+    key: ClassVar[str]
+    #: What y is: a "measurement", a "count" or a "class".
+    outcome: ClassVar[str] = "measurement"
+    #: What f is of E[y]: "identity", "log" or "logit". Only under the first is y standardised.
+    link: ClassVar[str | None] = None
+    #: For the report: the linear model's name, and what an effect changes.
+    title: ClassVar[str] = "regression"
+    effect: ClassVar[str] = "the linear predictor of {target}"
+    #: What exp(effect) multiplies, such as "odds", if that has a name.
+    ratio: ClassVar[str | None] = None
+    #: Whether y is f plus noise whose scale is exp(`log_scale`), as least squares can fit it.
+    additive: ClassVar[bool] = False
     #: The values that y may take, in words, for error messages.
     support: ClassVar[str] = "finite numbers"
     #: Whether y is a whole number.
@@ -52,6 +68,15 @@ class Likelihood(ParamModule):
     exact: ClassVar[bool] = False
     #: Whether the covariance between the predictor's columns matters.
     joint: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        path = f"{cls.__module__}.{cls.__qualname__}"
+        cls.key = vars(cls).get("key", path)
+        cls.discrete = cls.discrete or cls.outcome in ("count", "class")
+        taken = CLASSES.get(cls.key, cls)
+        if f"{taken.__module__}.{taken.__qualname__}" != path:
+            raise ValueError(f"The key {cls.key!r} belongs to {taken.__name__} already.")
+        CLASSES[cls.key] = cls
 
     def __init__(
         self,
@@ -110,6 +135,19 @@ class Likelihood(ParamModule):
     def allows(self, y: Tensor) -> Tensor:
         """Return which values lie in the support."""
         return y.isfinite()
+
+    def fault(self, y: np.ndarray) -> str | None:
+        """Say what stops a fit to this column of allowed values, after "The target 'y' ..."."""
+        return None
+
+    def units(self, y: np.ndarray, weight: np.ndarray, centred: bool) -> tuple[float, float]:
+        """Return a centre and a scale for a column of y, under the identity link."""
+        centre = np.average(y, weights=weight) if centred else 0.0
+        return centre, np.average((y - centre) ** 2, weights=weight) ** 0.5
+
+    def varying(self) -> str | None:
+        """Return the key of this likelihood with noise that depends on the inputs, if any."""
+        return None
 
     def initialize(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
         """Set the noise as if no input mattered, and return the matching intercepts.

@@ -24,8 +24,9 @@ class Bernoulli(Likelihood):
     section 2.4), which is cheaper than quadrature and a few percent less accurate.
     """
 
+    key, outcome, link, ratio = "bernoulli", "class", "logit", "odds"
+    title, effect = "logistic regression", "the log-odds of {target} = {event}"
     support = "the labels 0 and 1"
-    discrete = True
 
     def distribution(self, f: Tensor, *noise: Tensor) -> dist.Bernoulli:
         return dist.Bernoulli(logits=f, validate_args=False)
@@ -66,8 +67,10 @@ class Categorical(Likelihood):
     where the layer supplies it.
     """
 
+    key, outcome, link, ratio = "categorical", "class", "logit", "odds"
+    title = "multinomial logistic regression"
+    effect = "the log-odds of a class against the average class"
     support = "class numbers from 0 to n_outputs - 1"
-    discrete = True
     joint = True
 
     def build(self) -> None:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._core.params import assign
 from pyro_dropout._core.protocols import Curvature
+from pyro_dropout._data.scaling import weighted_median, weighted_quantile
 from pyro_dropout.likelihoods._base import Likelihood
 
 #: The least noise, in standardised units. A perfect fit would otherwise have an infinite bound.
@@ -19,6 +20,8 @@ MIN_SCALE = 1e-4
 
 class _LocationScale(Likelihood):
     """y = f + sigma * noise, with one learned sigma for each output."""
+
+    link, effect, additive = "identity", "{target}", True
 
     def build(self) -> None:
         self.log_scale = nn.Parameter(torch.empty(self.n_outputs))
@@ -34,10 +37,8 @@ class _LocationScale(Likelihood):
         return f.mean
 
     def initialize(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
-        y = y if offset is None else y - offset
-        mean = (weight * y).sum(0)
-        spread = (weight * (y - mean) ** 2).sum(0).sqrt()
-        assign(self.log_scale, spread.clamp(min=MIN_SCALE).log())
+        mean, spread = mean_and_spread(y, weight, offset)
+        assign(self.log_scale, spread.log())
         return mean
 
     def information(self) -> Tensor:
@@ -47,7 +48,11 @@ class _LocationScale(Likelihood):
 class Normal(_LocationScale):
     """y ~ Normal(f, sigma), with sigma learned. Its expectations are exact. See `Likelihood`."""
 
+    key, title = "normal", "linear regression"
     exact = True
+
+    def varying(self) -> str | None:
+        return "heteroscedastic" if type(self) is Normal else None
 
     def noise(self) -> tuple[Tensor, ...]:
         return (self.scale(),)
@@ -70,6 +75,13 @@ class Normal(_LocationScale):
 
 class StudentT(_LocationScale):
     """y ~ StudentT(nu, f, sigma), for outliers. nu is learned, from 2 to 100. See `Likelihood`."""
+
+    key, title = "student_t", "outlier-resistant linear regression"
+
+    def units(self, y: np.ndarray, weight: np.ndarray, centred: bool) -> tuple[float, float]:
+        centre = weighted_median(y, weight) if centred else 0.0
+        spread = 1.5 * weighted_median(abs(y - centre), weight)  # Outliers must not set the floor.
+        return centre, spread or super().units(y, weight, centred)[1]
 
     def build(self) -> None:
         super().build()
@@ -109,7 +121,12 @@ class StudentT(_LocationScale):
 
 
 def _median(values: Tensor, weight: Tensor) -> Tensor:
-    """Return each column's median under row weights that sum to 1."""
-    values, order = values.sort(0)
-    below = (weight[:, 0][order].cumsum(0) < 0.5).sum(0, keepdim=True)
-    return values.gather(0, below)[0]
+    shares = weight[:, 0].cpu().numpy()
+    return values.new_tensor([weighted_quantile(y, shares, 0.5) for y in values.T.cpu().numpy()])
+
+
+def mean_and_spread(y: Tensor, weight: Tensor, offset: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Return each column's mean and standard deviation, under row weights that sum to 1."""
+    y = y if offset is None else y - offset
+    mean = (weight * y).sum(0)
+    return mean, (weight * (y - mean) ** 2).sum(0).sqrt().clamp(min=MIN_SCALE)

@@ -24,8 +24,9 @@ def _rate(f: Tensor) -> Tensor:
 
 
 class _Counts(Likelihood):
+    outcome, link, ratio = "count", "log", "rate"
+    effect = "the logarithm of the expected {target}"
     support = "counts, which are whole numbers from 0"
-    discrete = True
     mean_count: Tensor
 
     def build(self) -> None:
@@ -51,6 +52,7 @@ class _Counts(Likelihood):
 class Poisson(_Counts):
     """y ~ Poisson(exp(f)). Its expectations are exact. See `Likelihood`."""
 
+    key, title = "poisson", "Poisson regression"
     exact = True
 
     def distribution(self, f: Tensor, *noise: Tensor) -> dist.Poisson:
@@ -80,6 +82,12 @@ class Poisson(_Counts):
 
 class NegativeBinomial(_Counts):
     """Counts with mean mu = exp(f) and variance mu + mu^2 / r, with r learned. See `Likelihood`."""
+
+    key, title = "negative_binomial", "negative binomial regression"
+
+    def fault(self, y: np.ndarray) -> str | None:
+        advice = "which says nothing of its dispersion. Use likelihood='poisson'."
+        return None if y.any() else f"is zero in every row, {advice}"
 
     def build(self) -> None:
         super().build()

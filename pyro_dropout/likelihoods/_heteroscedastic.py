@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pyro_dropout._core.moments import Moments
 from pyro_dropout.likelihoods._base import PREDICTION_POINTS, Likelihood
-from pyro_dropout.likelihoods._continuous import MIN_SCALE
+from pyro_dropout.likelihoods._continuous import MIN_SCALE, mean_and_spread
 
 #: The range of log sigma, in standardised units. Far from the data it would overflow.
 _LOG_SCALES = (math.log(MIN_SCALE), -math.log(MIN_SCALE))
@@ -30,6 +30,7 @@ class Heteroscedastic(Likelihood):
     2
     """
 
+    key, link, effect = "heteroscedastic", "identity", "{target}"
     exact = True
 
     @property
@@ -76,10 +77,8 @@ class Heteroscedastic(Likelihood):
         return dist.Normal(location.mean, variance.sqrt(), validate_args=False), weights
 
     def initialize(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
-        y = y if offset is None else y - offset
-        mean = (weight * y).sum(0)
-        spread = (weight * (y - mean) ** 2).sum(0).sqrt()
-        return torch.cat([mean, spread.clamp(min=MIN_SCALE).log()])
+        mean, spread = mean_and_spread(y, weight, offset)
+        return torch.cat([mean, spread.log()])
 
     def information(self) -> float:
         return 1.0  # Of the order of one row's information about g, whatever the noise.

@@ -31,7 +31,10 @@ class Observation(TorchDistribution):
     def expand(self, batch_shape: Any, _instance: Any = None) -> "Observation":
         if tuple(batch_shape) == self.batch_shape:
             return self
-        f = Moments(self.f.mean.expand(*batch_shape, -1), self.f.var, self.f.cov)
+        return self.at(Moments(self.f.mean.expand(*batch_shape, -1), self.f.var, self.f.cov))
+
+    def at(self, f: Moments) -> "Observation":
+        """Return the same distribution at another predictor."""
         return Observation(self.likelihood, f, self.noise, self.row_weight)
 
     def _columns(self, y: Tensor) -> Tensor:

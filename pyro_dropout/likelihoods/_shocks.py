@@ -17,6 +17,9 @@ from pyro_dropout.likelihoods._continuous import MIN_SCALE
 #: The range of a t's degrees of freedom. Forecast errors need a variance that settles.
 MIN_DF, MAX_DF = 3.0, 300.0
 
+#: Whether each kind of shock has heavy tails.
+HEAVY_TAILS = {"normal": False, "student_t": True}
+
 
 class Shocks(Likelihood):
     """A row of y is f plus a multivariate Normal or Student t. NaN in y is integrated out.

@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 
 from pyro_dropout import DropoutClassifier, DropoutRegressor, load
+from pyro_dropout._ensemble import network_start
+from pyro_dropout._ensemble.network_start import recipe_for
 from tests.report.reading import Page
 
 FIT = ("fit", "data.csv", "--target", "Status")
@@ -76,7 +78,9 @@ def test_weights_and_kept_columns_reach_the_fit(run):
 
 
 def test_a_network_is_fitted_on_request(run, monkeypatch):
-    monkeypatch.setattr(DropoutRegressor, "_fit_options", lambda self: {"max_steps": 20})
+    monkeypatch.setattr(
+        network_start, "recipe_for", lambda n_rows, *_: recipe_for(n_rows, 20, None)
+    )
     X.assign(y=X["a"] ** 2).to_csv("data.csv", index=False)
     assert "Fitted 3" in run("fit", "data.csv", "--target=y", "--hidden=4,3", "--out=m").stdout
     assert load("m").model_.hidden_layer_sizes == (4, 3)

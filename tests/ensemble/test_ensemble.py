@@ -8,14 +8,14 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn.linear_model import LogisticRegressionCV
 
-from pyro_dropout import DropoutClassifier, DropoutRegressor
+from pyro_dropout import DropoutClassifier
 from pyro_dropout._data.design import DenseDesign
 from pyro_dropout._ensemble.calibration import left_out
 from pyro_dropout._ensemble.components import Components
 from pyro_dropout._ensemble.linear import fit_dense
 from pyro_dropout._ensemble.roots import real_root, whole_root
 from pyro_dropout._ensemble.text import stack
-from pyro_dropout._estimators.encoding import Encoding
+from pyro_dropout._tables.encoder import Encoder
 
 
 @given(st.integers(0, 10**6), st.sampled_from([(8, 4), (5, 9)]), st.integers(0, 2))
@@ -41,13 +41,13 @@ def test_the_dense_member_is_exact_bayesian_ridge_on_a_wide_table():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(60, 3)) @ rng.normal(size=(3, 80)) + rng.normal(size=(60, 80))
     y = X[:, :40].mean(1) + 0.5 * rng.normal(size=60)
-    encoding, task = Encoding.learn(DropoutRegressor(), X[:40], y[:40], None, None)
+    encoding, task = Encoder("normal", False).encode(X[:40], y[:40])
     member = fit_dense(task)
     noise, slab = (
         member.model.likelihood.scale().item(),
         member.model.linear.slab.variance(0).item(),
     )
-    x, new = task.x.values.numpy(), encoding.design(X[40:], "", task.device)
+    x, new = task.x.values.numpy(), encoding.design(X[40:], "")
     cov = np.linalg.inv(x.T @ x / noise**2 + np.eye(80) / slab)
     f, rows = member.observation(new, None).f, new.values.numpy()
     assert_allclose(f.mean[:, 0], rows @ cov @ x.T @ task.y.numpy() / noise**2, atol=0.005)
@@ -76,7 +76,7 @@ def test_stacking_recovers_a_mixtures_weights():
 def test_leave_one_out_logits_are_those_of_refits():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(40, 2)) @ rng.normal(size=(2, 60)) + rng.normal(size=(40, 60))
-    _, task = Encoding.learn(DropoutClassifier(), X, X[:, :5].sum(1) > 0, None, None)
+    _, task = Encoder("auto", True).encode(X, X[:, :5].sum(1) > 0)
     member = fit_dense(task)
     fitted, approximate = member.observation(task.x, None).f, left_out(member, task).f
     refits = []

@@ -9,10 +9,10 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from pyro_dropout import DropoutClassifier, DropoutRegressor, compare, load
-from pyro_dropout._estimators.reporting_draws import Rows
-from pyro_dropout._estimators.reporting_refits import refit
+from pyro_dropout._evaluation.refits import Refitter, refit
 from pyro_dropout._evaluation.report import page
 from pyro_dropout._evaluation.report.scores import LEVELS
+from pyro_dropout._evaluation.table_draws import UserData
 from tests.arviz_versions import az, loo_elpd, predictive_plot
 from tests.report.reading import Page
 
@@ -178,7 +178,8 @@ def test_the_report_finds_the_signal(case, sentence, fitted, report):
 def test_held_out_forecasts_equal_those_of_refits_by_hand(case, fitted):
     model, y, extra = fitted(case)
     halves = [np.arange(N) % 2 == half for half in (0, 1)]
-    held = refit(model, Rows.read(model, X, y, WEIGHT, extra.get("offset")), [halves], None, None)
+    data = UserData.read(model._fitted, X, y, WEIGHT, extra.get("offset"))
+    held = refit(model._fitted, data, Refitter(model._refit, [halves], None, 0), 0.1)
     seen, unseen = (half & (WEIGHT > 0) for half in halves)
     before, after = (dict.fromkeys(extra, OFFSET[rows]) for rows in (seen, unseen))
     by_hand = clone(model).fit(X[seen], y[seen], sample_weight=WEIGHT[seen], **before)

@@ -1,5 +1,7 @@
 """The estimators on streams and with checkpoints. For workers, see test_workers.py."""
 
+from dataclasses import asdict
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,8 +9,8 @@ from numpy.testing import assert_allclose
 
 from pyro_dropout import DropoutClassifier, DropoutRegressor, Stream, compare, load
 from pyro_dropout._data.design import streamed
-from pyro_dropout._estimators import survey
 from pyro_dropout._inference.problem import Problem
+from pyro_dropout._tables import survey
 
 
 @pytest.fixture(autouse=True)
@@ -43,8 +45,9 @@ def test_the_default_on_a_stream_is_the_default_in_memory(tmp_path):
     assert_allclose(a.keep_prob_, b.keep_prob_, atol=0.01)
     assert_allclose(a.predict_proba(stream), b.predict_proba(x), atol=0.005)
     assert (a.notices_, list(a.select())) == (b.notices_, list(b.select()))
-    for name, value in vars(b._encoding.scaling).items():
-        assert_allclose(getattr(a._encoding.scaling, name), value, rtol=1e-6)
+    ours, theirs = (asdict(model._fitted.encoding.used) for model in (a, b))
+    for name, value in (theirs.pop("scaling") | theirs).items():
+        assert_allclose((ours["scaling"] | ours)[name], value, rtol=1e-6)
 
 
 @pytest.mark.parametrize("sample_cells", [10**6, 200])

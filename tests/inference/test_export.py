@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from pyro_dropout._inference.draws import Draws
 from pyro_dropout._inference.export import to_inference_data
 from tests.arviz_versions import az, loo_elpd
 
@@ -19,13 +20,17 @@ def normal_mean(prior_sd):
     rng = np.random.default_rng(1)
     precision = ROWS + prior_sd**-2
     mean = rng.normal(Y.sum() / precision, precision**-0.5, DRAWS)
+    posterior = Draws(
+        {"mean": mean, "z": rng.random((DRAWS, 2)) < [0.2, 0.9]},
+        {"y": rng.normal(mean[:, None], 1, (DRAWS, ROWS))},
+        {"y": stats.norm.logpdf(Y, mean[:, None]).astype(np.float32)},
+        {"y": Y},
+    )
     return to_inference_data(
-        posterior={"mean": mean, "z": rng.random((DRAWS, 2)) < [0.2, 0.9]},
-        prior={"mean": rng.normal(0, prior_sd, DRAWS)},
-        posterior_predictive={"y": rng.normal(mean[:, None], 1, (DRAWS, ROWS))},
-        prior_predictive={},
-        log_likelihood={"y": stats.norm.logpdf(Y, mean[:, None]).astype(np.float32)},
-        observed_data={"y": Y},
+        posterior,
+        Draws({"mean": rng.normal(0, prior_sd, DRAWS)}, {}),
+        [],
+        held_out=False,
         dims={"z": ("feature",), "y": ("row",)},
         coords={"feature": ["age", "<dose>"]},
     )

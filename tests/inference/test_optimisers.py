@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyro_dropout import GLM, FastELBO, fit
-from pyro_dropout._inference.gradient_steps import BETAS, LEARNING_RATE, DefaultAdam
+from pyro_dropout._inference.adam import BETAS, STEP_SIZE, Adam, cosine
 from pyro_dropout._inference.lbfgs import LBFGS, MEMORY, flatten, load
 from pyro_dropout._inference.stopping import Plateau
 from pyro_dropout.datasets import make_maeda
@@ -19,13 +19,29 @@ from tests.cases import LIKELIHOODS, make_glm, simulate
 def test_the_default_adam_takes_torchs_steps():
     ours = [torch.randn(3, 2), torch.randn(())]
     theirs = [p.clone().requires_grad_() for p in ours]
-    adam, reference = DefaultAdam(ours), torch.optim.Adam(theirs, LEARNING_RATE, BETAS)
+    adam, reference = Adam(), torch.optim.Adam(theirs, STEP_SIZE, BETAS)
     for _ in range(20):
         for p in theirs:
             p.grad = torch.randn_like(p)
         adam(ours, [p.grad for p in theirs])
         reference.step()
     torch.testing.assert_close(ours, [p.detach() for p in theirs])
+
+
+def test_the_optimiser_is_adam_under_cosine_annealing():
+    ours = [torch.randn(3, 2).double(), torch.randn(()).double()]
+    theirs = [p.clone().requires_grad_() for p in ours]
+    groups = [{"params": theirs[:1]}, {"params": theirs[1:], "lr": 0.001}]
+    adam = torch.optim.Adam(groups, 0.04, BETAS)
+    annealing = torch.optim.lr_scheduler.CosineAnnealingLR(adam, 30)
+    optimiser = Adam(0.04, lambda step: cosine(step, 30), {ours[1]: 0.001})
+    for _ in range(30):
+        optimiser(ours, [p.cos() for p in ours])
+        for p in theirs:
+            p.grad = p.detach().cos()
+        adam.step()
+        annealing.step()
+    torch.testing.assert_close(ours, theirs, atol=1e-6, rtol=0)
 
 
 @given(st.integers(1, MEMORY), st.integers(0, 99))

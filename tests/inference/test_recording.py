@@ -1,5 +1,8 @@
 """A replay gives what the function itself would, or is not used."""
 
+import subprocess
+import sys
+
 import pyro
 import pytest
 import scipy.sparse
@@ -162,3 +165,38 @@ def test_a_shared_recording_serves_a_like_function_and_no_other():
             torch.testing.assert_close(recorded(), [weight * factor])
         calls.append(counted.calls)
     assert calls == [2, 1, 3]
+
+
+def without_dispatch_modes(monkeypatch):
+    monkeypatch.delitem(sys.modules, recorder.__name__)
+    monkeypatch.delattr(torch.utils._python_dispatch, "TorchDispatchMode")
+
+
+def without_schemas(monkeypatch):
+    monkeypatch.setattr(recorder, "_describe", lambda op: op.renamed_schema)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda monkeypatch: monkeypatch.setenv("PYRO_DROPOUT_REPLAY", "0"),
+        without_dispatch_modes,
+        without_schemas,
+    ],
+)
+def test_the_model_itself_runs_when_asked_or_when_torch_lacks_a_private_name(change, monkeypatch):
+    x, y = simulate("normal", 60)
+    model, predictor = GLM(6, "normal").double(), Counted(GLM.predictor)
+    monkeypatch.setattr(GLM, "predictor", lambda *args: predictor(*args))
+    replayed = fit(model, FORGuide(model), x, y, max_steps=14, tol=0)
+    assert predictor.calls < 14
+    change(monkeypatch)
+    predictor.calls = 0
+    plain = fit(model, FORGuide(model), x, y, max_steps=14, tol=0)
+    assert predictor.calls > 14
+    assert plain.losses == pytest.approx(replayed.losses, rel=1e-5)
+
+
+def test_importing_the_library_leaves_the_recorder_unloaded():
+    code = f"import sys; from pyro_dropout import *; sys.exit({recorder.__name__!r} in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

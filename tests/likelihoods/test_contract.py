@@ -10,6 +10,7 @@ from scipy import stats
 
 from pyro_dropout import likelihoods
 from pyro_dropout._core.moments import Moments
+from pyro_dropout.likelihoods._registry import named
 from tests import cases
 
 every = pytest.mark.parametrize("name", cases.LIKELIHOODS)
@@ -25,7 +26,7 @@ def no_gradients():
 def setting(name, n_outputs=1, **options):
     """Return a likelihood, a predictor for five rows, outcomes, and p(y | f) at draws of f."""
     width = 3 if name == "categorical" else n_outputs
-    likelihood = likelihoods._BY_NAME[name](width, **options).double()
+    likelihood = named()[name](width, **options).double()
     cases.scatter(likelihood, spread=0.3)
     f = Moments(torch.randn(5, width).double(), torch.rand(5, width).double() / 2)
     draws = f.mean + f.var.sqrt() * torch.randn(20_000, 5, width)
@@ -127,7 +128,7 @@ def by_scipy(name, f, noise):
 @given(st.floats(-2, 9), st.floats(0.01, 1.5), st.floats(-2.5, 2.5), st.floats(-4, 0.5))
 def test_density_and_cdf_hold_however_wide_the_predictor(name, mean, std, place, log_noise):
     """Large counts and small noise make p(y | f) far narrower than the Gaussian over f."""
-    likelihood = likelihoods._BY_NAME[name]().double()
+    likelihood = named()[name]().double()
     for parameter in likelihood.parameters():
         parameter.fill_(log_noise)
     noise = likelihood.noise()
@@ -147,7 +148,7 @@ def test_density_and_cdf_hold_however_wide_the_predictor(name, mean, std, place,
 @pytest.mark.parametrize("name", ["poisson", "negative_binomial"])
 @pytest.mark.parametrize("count", [0.0, 3.0, 1e6])
 def test_counts_keep_their_digits_in_single_precision(name, count):
-    likelihood = likelihoods._BY_NAME[name]()
+    likelihood = named()[name]()
     for parameter in likelihood.parameters():
         parameter.fill_(-12.0 if count < 10 else -3.0)
     f, y = torch.tensor([[count + 1]]).log(), torch.tensor([count])

@@ -11,7 +11,7 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 
 from pyro_dropout import DropoutClassifier, DropoutRegressor, Stream, load
-from pyro_dropout._ensemble.network_training import CosineAdam
+from pyro_dropout._inference.adam import Adam
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -86,7 +86,7 @@ def test_select_and_credible_sets_refuse_and_say_why(fitted):
 def test_the_export_is_the_mean_mask_in_the_users_units(fitted):
     x, y, _ = funnel(500, 0)
     standardised = torch.tensor((x - x.mean(0)) / x.std(0))
-    mean_mask = fitted._members[0].posterior.predict(standardised, method="mean_mask")
+    mean_mask = fitted._fitted.members[0].posterior.predict(standardised, method="mean_mask")
     expected = y.mean() + y.std() * mean_mask.numpy()[:, None]
     whole, small = (fitted.to_sequential(threshold=value) for value in (0, 0.2))
     np.testing.assert_allclose(run(whole, x), expected, atol=1e-4 * y.std())
@@ -233,7 +233,7 @@ def test_a_network_with_no_gain_is_reported_but_kept_if_its_predictions_vary(mon
 
 def test_an_interrupted_fit_on_a_stream_resumes_where_it_was(tmp_path, monkeypatch):
     x = normal(60, 2)
-    step, taken = CosineAdam.__call__, []
+    step, taken = Adam.__call__, []
 
     def interrupt(self, *args):
         taken.append(self.taken)
@@ -244,7 +244,7 @@ def test_an_interrupted_fit_on_a_stream_resumes_where_it_was(tmp_path, monkeypat
     with pytest.warns(ConvergenceWarning, match="too few"):
         whole = regressor(max_steps=30).fit(Stream(x), abs(x[:, 0]))
         model = regressor(max_steps=30, checkpoint=tmp_path)
-        monkeypatch.setattr(CosineAdam, "__call__", interrupt)
+        monkeypatch.setattr(Adam, "__call__", interrupt)
         with pytest.raises(KeyboardInterrupt):
             model.fit(Stream(x), abs(x[:, 0]))
         model.fit(Stream(x), abs(x[:, 0]))
@@ -259,7 +259,7 @@ def test_too_few_steps_are_reported():
 
 
 def test_divergence_from_every_start_says_what_to_change(monkeypatch):
-    monkeypatch.setattr("pyro_dropout._ensemble.network_training.LEARNING_RATE", 1e6)
+    monkeypatch.setattr("pyro_dropout._ensemble.network_start.STEP_SIZE", 1e6)
     with pytest.raises(FloatingPointError, match=r"diverged from every start.*try"):
         regressor(guide="ensemble").fit(normal(20, 2), normal(20))
 

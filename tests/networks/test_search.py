@@ -1,66 +1,68 @@
-"""Which starts are made and kept, given their gains; and the optimiser, against torch's."""
+"""What the search among networks achieves, given what each kind of start would gain."""
 
 from types import SimpleNamespace
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from pyro_dropout._ensemble.network import _search
-from pyro_dropout._ensemble.network_training import LEARNING_RATE, CosineAdam, Schedule
+from pyro_dropout._ensemble.network_start import recipe_for
 
 
-class Scripted:
-    """Answers each start with the next gain. None is a start that diverges."""
+class World:
+    """Answers each start with the gain of its noise and inputs. None is a start that diverges."""
 
-    def __init__(self, *gains):
-        self.gains, self.asked = iter(gains), []
+    def __init__(self, selecting, full, lift):
+        self.gains, self.lift, self.count = {True: selecting, False: full}, lift, 0
 
     def fit(self, likelihood, start):
-        inputs = {0.5: "cautious", 0.95: "all"}[start] if isinstance(start, float) else "kept"
-        self.asked.append((likelihood, inputs))
-        gain = next(self.gains)
-        fitted = SimpleNamespace(
-            gain=gain, likelihood=likelihood, input_keep_prob=lambda: torch.tensor([1.0, 0.0])
+        self.count += 1
+        selects = not isinstance(start, float) or start < 0.9
+        if self.gains[selects] is None:
+            return None
+        return SimpleNamespace(
+            gain=self.gains[selects] * (self.lift if likelihood == "varying" else 1),
+            model=SimpleNamespace(likelihood=likelihood),
+            selects=selects,
+            input_keep_prob=lambda: torch.tensor([1.0, 0.0]),
         )
-        return None if gain is None else fitted
+
+
+GAINS = st.floats(1, 1000)
+
+
+@given(GAINS, GAINS, st.floats(0.5, 3))
+def test_four_starts_come_near_the_best_network_and_average_no_poor_one(selecting, full, lift):
+    world = World(selecting, full, lift)
+    gains = [fit.gain for fit in _search(world, ["normal", "varying"])]
+    assert world.count == 4
+    assert max(gains) == max(selecting, full) * max(lift, 1)
+    assert min(gains) >= 2 / 3 * max(gains)
+
+
+@pytest.mark.parametrize(("selecting", "leads"), [(120, True), (90, True), (50, False)])
+def test_a_network_that_chose_its_inputs_leads_unless_it_is_far_behind(selecting, leads):
+    assert _search(World(selecting, 100, 1.1), ["normal", "varying"])[0].selects == leads
 
 
 @pytest.mark.parametrize(
-    ("gains", "later_starts", "members"),
+    ("selecting", "full", "gains"), [(-5, -50, [-5]), (None, 80, [80, 80]), (None, None, [])]
+)
+def test_starts_that_diverge_or_gain_nothing_are_passed_over(selecting, full, gains):
+    assert [fit.gain for fit in _search(World(selecting, full, 1), ["normal"])] == gains
+
+
+@pytest.mark.parametrize(
+    ("asked", "expected"),
     [
-        pytest.param((100, 30, 90, 95), ["het kept", "normal kept"], [100, 95, 90], id="noisy"),
-        pytest.param((100, 95, 110, 120), ["het kept", "het all"], [110, 100, 120, 95], id="tie"),
-        pytest.param((40, 100, 120, 110), ["het all", "het all"], [120, 110, 100], id="all matter"),
-        pytest.param((50, 50, 100, 90), ["het kept", "het all"], [100, 90], id="uneven noise"),
-        pytest.param((-5, -50, -7, -6), ["het kept", "normal kept"], [-5], id="no signal"),
-        pytest.param((None, 80, None, 70), ["het all", "normal all"], [80, 70], id="some diverge"),
-        pytest.param((None, None), [], [], id="all diverge"),
+        ((300, None, None), (2_000, None)),
+        ((51_200, None, None), (6_000, 256)),
+        ((10**7, None, None), (20_000, 256)),
+        ((10**7, 500, 32), (500, 32)),
     ],
 )
-def test_the_search(gains, later_starts, members):
-    starts = Scripted(*gains)
-    assert [fit.gain for fit in _search(starts, ["normal", "het"])] == members
-    assert list(map(" ".join, starts.asked)) == ["normal cautious", "normal all", *later_starts]
-
-
-def test_the_optimiser_is_adam_under_cosine_annealing():
-    ours = [torch.randn(3, 2).double(), torch.randn(()).double()]
-    theirs = [p.clone().requires_grad_() for p in ours]
-    groups = [{"params": theirs[:1]}, {"params": theirs[1:], "lr": 0.001}]
-    adam = torch.optim.Adam(groups, LEARNING_RATE, CosineAdam.BETAS)
-    annealing = torch.optim.lr_scheduler.CosineAnnealingLR(adam, 30)
-    optimiser = CosineAdam(30, {ours[1]: 0.001})
-    for _ in range(30):
-        optimiser(ours, [p.cos() for p in ours])
-        for p in theirs:
-            p.grad = p.detach().cos()
-        adam.step()
-        annealing.step()
-    torch.testing.assert_close(ours, theirs, atol=1e-6, rtol=0)
-
-
-def test_the_schedule_grows_with_the_rows_and_yields_to_the_user():
-    assert Schedule.for_rows(300, None, None) == Schedule(2_000, None)
-    assert Schedule.for_rows(51_200, None, None) == Schedule(6_000, 256)
-    assert Schedule.for_rows(10**7, None, None) == Schedule(20_000, 256)
-    assert Schedule.for_rows(10**7, 500, 32) == Schedule(500, 32)
+def test_the_recipe_grows_with_the_rows_and_yields_to_the_user(asked, expected):
+    recipe = recipe_for(*asked)
+    assert (recipe.steps, recipe.batch_size) == expected

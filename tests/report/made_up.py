@@ -6,16 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from pyro_dropout._evaluation.report import (
-    Backtest,
-    ClassForecasts,
-    Selection,
-    SeriesResults,
-    TableResults,
-    Training,
-    ValueForecasts,
-)
-from pyro_dropout._evaluation.report.scores import LEVELS
+from pyro_dropout._evaluation.report.page import Training
+from pyro_dropout._evaluation.report.scores import LEVELS, ClassForecasts, ValueForecasts
+from pyro_dropout._evaluation.report.series import Backtest, SeriesResults
+from pyro_dropout._evaluation.report.table import Choice, TableResults
 
 TRAINING = Training([400 + 900 * 0.7 ** np.arange(40), 420 + 700 * 0.8 ** np.arange(60)], True)
 NAMES = ["dose", "age", "height", "arm span", "shoe size"]
@@ -62,7 +56,7 @@ def table(columns=5, *, names=NAMES, binary=False, **changes):
         classes=["slow", "fast"] if binary else None,
         n_rows=len(held.y),
         keep_prob=pd.Series(prob, names),
-        selection=Selection(0.1, [0, 1], 0.95, pd.DataFrame(sets)),
+        selection=Choice(0.1, [0, 1], 0.95, pd.DataFrame(sets)),
         effects=pd.DataFrame(
             {
                 "input": range(columns),
@@ -77,7 +71,7 @@ def table(columns=5, *, names=NAMES, binary=False, **changes):
         ),
         effect_level=0.9,
         effect_unit="the log-odds of fast" if binary else "recovery",
-        ratio="odds ratio" if binary else None,
+        ratio="odds" if binary else None,
         held_out=held if binary else [held],
         folds=5,
         fold_keep_prob=folds,

@@ -6,7 +6,8 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from pyro_dropout._evaluation.report import write_series_report, write_table_report
+from pyro_dropout._evaluation.report.series import write_series_report
+from pyro_dropout._evaluation.report.table import write_table_report
 from tests.report import made_up
 
 AWKWARD = ["<script>document.title='ran'</script>", "=1+1 & $\\frac$", "東京", "w" * 120, '"><i>']

@@ -12,15 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from pyro_dropout._evaluation.report import (
-    Selection,
-    SeriesResults,
-    Training,
-    page,
-    scores,
-    write_series_report,
-    write_table_report,
-)
+from pyro_dropout._evaluation.report import page, scores
+from pyro_dropout._evaluation.report.page import Training
+from pyro_dropout._evaluation.report.series import SeriesResults, write_series_report
+from pyro_dropout._evaluation.report.table import Choice, write_table_report
 from tests.report import made_up
 from tests.report.reading import Page
 
@@ -55,9 +50,9 @@ def test_findings_name_the_inputs_their_direction_and_the_near_copies(read):
 @pytest.mark.parametrize(
     ("changes", "sentence"),
     [
-        ({"selection": Selection(0.1, [], 0.95, NO_SETS)}, "No input stands out."),
-        ({"selection": Selection(0.1, [], 0.95, NO_SETS, dense=True)}, "many small effects"),
-        ({"selection": Selection(0.1, [1], 0.95, NO_SETS, [0])}, "not tested: dose."),
+        ({"selection": Choice(0.1, [], 0.95, NO_SETS)}, "No input stands out."),
+        ({"selection": Choice(0.1, [], 0.95, NO_SETS, dense=True)}, "many small effects"),
+        ({"selection": Choice(0.1, [1], 0.95, NO_SETS, [0])}, "not tested: dose."),
         ({"selection": "Its guide is fixed."}, "which inputs matter. Its guide is fixed."),
         ({"held_out": [made_up.value_forecasts(signal=0.01)]}, "predicts no better"),
         ({"held_out": [made_up.value_forecasts(claimed_noise=0.5)]}, "intervals are too narrow"),
@@ -147,8 +142,9 @@ def test_the_users_matplotlib_settings_neither_change_the_page_nor_are_changed()
 
 def test_a_page_needs_neither_pyplot_nor_torch(tmp_path, pytestconfig):
     code = (
-        "import sys; from tests.report import made_up; from pyro_dropout._evaluation import report;"
-        "report.write_table_report(made_up.table(), sys.argv[1]);"
+        "import sys; from tests.report import made_up;"
+        "from pyro_dropout._evaluation.report.table import write_table_report;"
+        "write_table_report(made_up.table(), sys.argv[1]);"
         "assert not {'matplotlib.pyplot', 'torch', 'arviz'} & set(sys.modules)"
     )
     command = [sys.executable, "-c", code, tmp_path / "report.html"]

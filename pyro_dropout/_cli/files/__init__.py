@@ -1,15 +1,15 @@
 """Tables in and out, as people and spreadsheets save them.
 
-``source`` turns a file into rows, ``layout`` finds the table among them, ``numbers``, ``text`` and
-``dates`` read one column, and ``examples`` and ``series`` choose the columns for a model. Whatever
-is inferred goes into ``Table.notices``; whatever is ambiguous is a ``ValueError`` that names the
-line and the command's option that settles it.
+``source`` opens a file, ``delimited`` and ``typed`` turn it into rows, ``layout`` finds the table
+among them, ``numbers`` and ``text`` read one column, and ``examples`` and ``series`` choose the
+columns for a model. Whatever is inferred goes into ``Table.notices``; whatever is ambiguous is a
+``ValueError`` that names the line and the command's option that settles it.
 """
 
 from pyro_dropout._cli.files.examples import Examples, for_fit, for_predict, identifiers
 from pyro_dropout._cli.files.layout import read_table
 from pyro_dropout._cli.files.options import ReadOptions
-from pyro_dropout._cli.files.roles import amounts, check_counts, group_labels, looks_like_counts
+from pyro_dropout._cli.files.roles import amounts, group_labels
 from pyro_dropout._cli.files.series import for_forecast
 from pyro_dropout._cli.files.table import Table
 from pyro_dropout._cli.files.write import write_csv
@@ -19,13 +19,11 @@ __all__ = [
     "ReadOptions",
     "Table",
     "amounts",
-    "check_counts",
     "for_fit",
     "for_forecast",
     "for_predict",
     "group_labels",
     "identifiers",
-    "looks_like_counts",
     "read_table",
     "write_csv",
 ]

@@ -15,27 +15,23 @@ def looks_like_counts(y: np.ndarray) -> bool:
     return bool(skewed and y.var() > 0.8 * y.mean())
 
 
-def check_counts(table: Table, name: str, y: np.ndarray) -> None:
-    _require(table, name, (y >= 0) & (y % 1 == 0), "a count: a whole number, 0 or more")
-
-
 def amounts(table: Table, name: str, *, allow_zero: bool) -> np.ndarray:
     """A weight or an exposure for every row."""
     values = table.numbers(name)
     if allow_zero:
-        _require(table, name, values >= 0, "a number, 0 or more")
+        require(table, name, values >= 0, "a number, 0 or more")
     else:
-        _require(table, name, values > 0, "a number above 0")
+        require(table, name, values > 0, "a number above 0")
     return values
 
 
 def group_labels(table: Table, name: str) -> np.ndarray:
     labels = np.array(table.labels(name), dtype=object)
-    _require(table, name, labels.astype(bool), "the name of a group")
+    require(table, name, labels.astype(bool), "the name of a group")
     return labels
 
 
-def _require(table: Table, name: str, valid: np.ndarray, wanted: str) -> None:
+def require(table: Table, name: str, valid: np.ndarray, wanted: str) -> None:
     if not valid.all():
         row = int(valid.argmin())
         cell = table.cells(name)[row]

@@ -22,7 +22,6 @@ __all__ = [
     "SplitDesign",
     "Stream",
     "StreamedDesign",
-    "Workers",
     "as_design",
     "as_tensor",
     "share",

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from pyro_dropout._data.design.base import Design
 from pyro_dropout._data.design.sources import open_source
-from pyro_dropout._data.design.streamed import StreamedDesign, as_numbers, part_size, standardise
-from pyro_dropout._data.scaling import ColumnStatistics
+from pyro_dropout._data.design.streamed import StreamedDesign, as_numbers, part_size
+from pyro_dropout._data.scaling import ColumnStatistics, Scaling, varies
 from pyro_dropout._data.workers import Workers, cut
 
 
@@ -84,11 +84,11 @@ class Stream(StreamedDesign):
 
     @property
     def centre(self) -> np.ndarray:
-        return self._fitted_scaler().centre
+        return self._fitted_scaler().scaling.centre
 
     @property
     def scale(self) -> np.ndarray:
-        return self._fitted_scaler().scale
+        return self._fitted_scaler().scaling.scale
 
     def read(self, column: Any) -> Any:
         """Return a column of the source as it is stored, such as the target, or a list of them."""
@@ -135,14 +135,14 @@ class Stream(StreamedDesign):
         for span in self.workers.spans(len(self), self.part_size):
             block = self._scaler.numbers(self.source.read(span))
             self._scaler.check(block, span.start)
-            statistics.add(block)
+            statistics.add(block, np.ones(len(block)))
         statistics.merge(self.workers)
-        varies = statistics.high > statistics.low
-        self._scaler.centre = np.where(varies, statistics.mean, statistics.low)
-        self._scaler.scale = np.where(varies, statistics.deviation, 1.0)
+        moves = varies(statistics.low, statistics.high)
+        centre = np.where(moves, statistics.mean, statistics.low)
+        self._scaler.scaling = Scaling(centre, np.where(moves, statistics.deviation, 1.0))
         self._scaler.is_fitted = True
         ones = torch.ones(len(self), dtype=torch.float64, device=self.device)
-        self._squares = ones, ones.new_tensor(varies[:, None]) * len(self)
+        self._squares = ones, ones.new_tensor(moves[:, None]) * len(self)
 
 
 def _labels(labels: Any) -> list[Any]:
@@ -154,10 +154,11 @@ class _Scaler:
 
     def __init__(self, names: list[Any] | None) -> None:
         self.names, self.is_fitted = names, False
-        self.centre = self.scale = np.zeros(0)
+        self.scaling = Scaling(np.zeros(0), np.zeros(0))
 
     def __call__(self, block: Any) -> np.ndarray:
-        return standardise(self.numbers(block), self.centre, self.scale)
+        values = self.numbers(block)
+        return self.scaling.apply(values, np.result_type(values, np.float32))
 
     def numbers(self, block: Any) -> np.ndarray:
         if (values := as_numbers(block)) is None:

@@ -25,18 +25,6 @@ def part_size(n_columns: int) -> int:
     return min(max(PART_CELLS // n_columns, 64), 2**15)
 
 
-def standardise(values: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    """Return ``(values - centre) / scale``, in single precision if that holds the values."""
-    dtype = np.result_type(values, np.float32)
-    scaled, centre = np.empty_like(values, dtype), centre.astype(dtype)
-    factor = (1 / scale).astype(dtype)
-    # A few rows at a time, the second operation finds them in the nearest cache.
-    step = max(2**16 // len(centre), 1) if scaled.flags.c_contiguous else len(values)
-    for rows in cut(slice(0, len(values)), step):
-        np.multiply(np.subtract(values[rows], centre, out=scaled[rows]), factor, out=scaled[rows])
-    return scaled
-
-
 def as_numbers(block: Any) -> np.ndarray | None:
     """Return a source's rows as an array, or None if a column holds other than plain numbers."""
     if isinstance(block, np.ndarray):

@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 
 from pyro_dropout import plots
 from pyro_dropout._core.atomic import atomic_write
+from pyro_dropout._core.words import count
 
 # Text stays text in the pictures, so the reader's fonts draw any script. The salt fixes their ids.
 STYLE = {
@@ -50,7 +51,7 @@ def write_page(template: str, path: str | os.PathLike[str], **context: Any) -> N
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(number=number, percent=percent, prob=probability, counted=counted)
+    environment.filters.update(number=number, percent=percent, prob=probability, counted=count)
     environment.globals.update(picture=picture)
     html = environment.get_template(template).render(context)
     with atomic_write(path) as file:
@@ -117,12 +118,3 @@ def probability(value: float) -> str:
     ('0.87', '>0.99', '<0.01')
     """
     return ">0.99" if value >= 0.995 else "<0.01" if value < 0.005 else f"{value:.2f}"
-
-
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    """A count with its noun.
-
-    >>> counted(1, "row"), counted(5000, "row")
-    ('1 row', '5,000 rows')
-    """
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

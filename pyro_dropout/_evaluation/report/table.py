@@ -18,7 +18,7 @@ MOST_PLOTTED = 15
 
 
 @dataclass(frozen=True)
-class Selection:
+class Choice:
     """What `select` and `credible_sets` found, with inputs given by position."""
 
     fdr: float
@@ -38,13 +38,13 @@ class TableResults:
     classes: Sequence[str] | None
     n_rows: int
     keep_prob: pd.Series  # by input name
-    selection: Selection | str
+    selection: Choice | str
     # input (a position), term, effect, lower, upper, spread (the size of a typical change),
     # kind ("number", "level" or "flag") and baseline (what a level is compared with)
     effects: pd.DataFrame | str
     effect_level: float
     effect_unit: str
-    ratio: str | None  # what exp(effect) is called, where it means something
+    ratio: str | None  # what exp(effect) multiplies, where that has a name
     held_out: ClassForecasts | Sequence[ValueForecasts] | str  # values: one for each target
     folds: int
     fold_keep_prob: Array | None  # (folds, inputs)

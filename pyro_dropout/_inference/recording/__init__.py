@@ -4,21 +4,29 @@ On a small table nine tenths of an evaluation go to handlers, distributions and 
 The operations are the same every time, so they are recorded from the Pyro model itself, backward
 pass included, and no formula is written twice. Pyro's ``JitTrace_ELBO`` records the forward pass
 only and freezes branches; ``torch.compile`` needs a compiler, and longer than the whole fit.
+
+This folder alone leans on private names of torch, and loads them on first use. Where one is
+missing, or with ``PYRO_DROPOUT_REPLAY=0`` in the environment, the function just runs.
 """
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 import torch
-from torch import Tensor
-
-from pyro_dropout._inference.recording.program import BranchChanged, compile_program
-from pyro_dropout._inference.recording.recorder import Recorder
+from pyro.poutine.runtime import am_i_wrapped
+from torch import Tensor, nn
 
 #: A function whose branches keep changing is better run as it is.
 MAX_RECORDINGS = 4
+
+_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+
+
+class BranchChanged(Exception):
+    """A value that Python read during the recording is now different."""
 
 
 class Recorded:
@@ -37,7 +45,8 @@ class Recorded:
     ) -> None:
         self.function, self.watched = function, list(watched)
         self.program: Callable[..., list[Tensor]] | None = None
-        self.recordings_left = MAX_RECORDINGS if enabled else 0
+        is_on = enabled and os.environ.get("PYRO_DROPOUT_REPLAY") != "0"
+        self.recordings_left = MAX_RECORDINGS if is_on else 0
         self.forms: list[Any] = []
         self.is_checked = False
 
@@ -62,8 +71,17 @@ class Recorded:
                 return results if self.is_checked else self._check(results, self._run(args))
         if self.program is not None or not self.recordings_left:
             return self._run(args)
-        inputs = [*args, *self.watched]
-        with Recorder(inputs) as recorder:
+        try:
+            return self._record(args, forms)
+        except (ImportError, AttributeError):  # The function's own errors come again.
+            self.recordings_left = 0
+            return self._run(args)
+
+    def _record(self, args: Sequence[Tensor], forms: list[Any]) -> list[Tensor]:
+        from pyro_dropout._inference.recording.program import compile_program
+        from pyro_dropout._inference.recording.recorder import Recorder
+
+        with Recorder([*args, *self.watched]) as recorder:
             results = self._run(args)
         outputs = recorder.refer(results)
         self.recordings_left = 0 if recorder.failed else self.recordings_left - 1
@@ -112,6 +130,23 @@ def record(
             recorded.take_over(shelf[key])
         shelf[key] = recorded
     return recorded
+
+
+def is_intercepted(*modules: nn.Module) -> bool:
+    """Whether a Pyro handler, a hook or a replaced method runs along, which a replay would skip.
+
+    torch's tables of hooks are private. Where one is missing, it is taken to hold a hook.
+    """
+    home = nn.modules.module
+    if am_i_wrapped() or any(getattr(home, f"_global{name}", True) for name in _HOOKS):
+        return True
+    return any(
+        any(getattr(part, name, True) for name in _HOOKS)
+        or any(getattr(p, "_backward_hooks", True) for p in part.parameters(recurse=False))
+        or any(callable(value) and hasattr(type(part), key) for key, value in vars(part).items())
+        for module in modules
+        for part in module.modules()
+    )
 
 
 def _agree(found: Tensor, expected: Tensor) -> bool:

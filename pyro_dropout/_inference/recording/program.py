@@ -7,16 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyro_dropout._inference.recording import BranchChanged
 from pyro_dropout._inference.recording.arrays import array_template
 from pyro_dropout._inference.recording.recorder import Operation, Slot, slots_in
 
 #: Operations that do nothing when they leave the shape and the type as they are.
 _RESHAPES = {"alias", "detach", "expand", "sum", "view", "_unsafe_view"}
 _NEUTRAL = {"add": 0, "mul": 1, "div": 1, "pow": 1}
-
-
-class BranchChanged(Exception):
-    """A value that Python read during the recording is now different."""
 
 
 class _Line(NamedTuple):

@@ -9,7 +9,7 @@ from torch import Tensor
 from pyro_dropout._core.masks import penalise, sample_global
 from pyro_dropout._core.protocols import Curvature
 from pyro_dropout._data.design import Design
-from pyro_dropout._layers import MaskedLinear
+from pyro_dropout._layers.linear import MaskedLinear
 from pyro_dropout._layers.priors import UNMASKED_SCALE, KeepPrior, slab_floor
 from pyro_dropout._models.var.joint import JointWeights, joint_posterior
 from pyro_dropout._models.var.priors import LagKeepPrior, LagSlab

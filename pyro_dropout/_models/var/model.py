@@ -1,6 +1,7 @@
 """The Pyro model."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -12,13 +13,13 @@ from pyro_dropout._core.moments import Moments
 from pyro_dropout._core.params import assign
 from pyro_dropout._core.protocols import Curvature
 from pyro_dropout._data.design import DenseDesign, Design, as_tensor
-from pyro_dropout._layers import MaskedLinear
 from pyro_dropout._layers.activations import activate
+from pyro_dropout._layers.linear import MaskedLinear
 from pyro_dropout._models.base import TableModel
 from pyro_dropout._models.mlp import layer_sizes
 from pyro_dropout._models.var.designs import LagDesign, UnitDesign
 from pyro_dropout._models.var.layer import LagLinear
-from pyro_dropout.likelihoods._shocks import Shocks
+from pyro_dropout.likelihoods._shocks import HEAVY_TAILS, Shocks
 
 
 class VAR(TableModel):
@@ -91,13 +92,14 @@ class VAR(TableModel):
         check_count("lags", lags)
         check_count("n_exog", n_exog, minimum=0)
         check_choice("mask", mask, ("target", "source", "edge"))
-        check_choice("likelihood", likelihood, ("normal", "student_t"))
+        check_choice("likelihood", likelihood, HEAVY_TAILS)
         self.n_series, self.lags, self.n_exog = n_series, lags, n_exog
         self.mask, self.occam, self.n_features = mask, occam, lags * n_series + n_exog
         linear = isinstance(hidden_layer_sizes, (tuple, list)) and not hidden_layer_sizes
         widths = self.hidden_layer_sizes = () if linear else layer_sizes(hidden_layer_sizes)
-        heavy_tails = likelihood == "student_t"
-        self.likelihood = Shocks(n_series, correlated=correlated, heavy_tails=heavy_tails)
+        self.likelihood = Shocks(
+            n_series, correlated=correlated, heavy_tails=HEAVY_TAILS[likelihood]
+        )
         self.linear = LagLinear(
             n_series,
             lags,
@@ -158,15 +160,8 @@ class VAR(TableModel):
             x = LagDesign(x.values)
         joint = self.mask == "source" and self.likelihood.correlated and not self.layers
         f = self.linear(x, noise_scale=noise, sample_weight=sample_weight, covariance=joint)
-        if not self.layers:
-            return f
-        h = Moments(f.mean[..., size:], None if f.var is None else f.var[..., size:])
-        for layer in self.layers:
-            h = activate(h)
-            units: Any = [v if v is None else UnitDesign(v, size) for v in (h.mean, h.var)]
-            h = layer(Moments(*units), noise_scale=noise.mean())
-        var = h.var if f.var is None else f.var[..., :size] + h.variance()
-        return Moments(f.mean[..., :size] + h.mean, var)
+        later = [partial(layer, noise_scale=noise.mean()) for layer in self.layers]
+        return with_networks(f, later, size)
 
     @torch.no_grad()
     def initialize(
@@ -208,7 +203,7 @@ class VAR(TableModel):
             assign(layer.bias[:size], intercept)
         if self.occam:
             n_rows = self.n_rows or len(x)
-            precision = x.column_squares(sample_weight) * (n_rows / len(x)) * self._information()
+            precision = self._sums(x, sample_weight)[0] * self._information()
             precision = precision + 1 / layer.slab_variance(self.likelihood.scales(), n_rows)[0]
             assign(layer.log_scale, -0.5 * precision.log())
 
@@ -221,9 +216,7 @@ class VAR(TableModel):
         offset: Tensor | None = None,
     ) -> Callable[[Mapping[str, Tensor]], Curvature]:
         """Return a function from the keep probabilities to the loss's diagonal curvature."""
-        whole = (self.n_rows or len(x)) / len(x)
-        squares = whole * x.column_squares(sample_weight)
-        total = whole * (len(x) if sample_weight is None else float(sample_weight.sum()))
+        squares, total = self._sums(x, sample_weight)
 
         def at(keep_prob: Mapping[str, Tensor]) -> Curvature:
             curvature = self.linear.curvature(keep_prob["z"], squares, total, self._information())
@@ -235,3 +228,16 @@ class VAR(TableModel):
 
     def _information(self) -> Tensor:
         return self.likelihood.information().tile(1 + self.linear.n_hidden)
+
+
+def with_networks(f: Moments, layers: Sequence[Callable[[Any], Moments]], size: int) -> Moments:
+    """Return the first layer's linear part, plus what the later `layers` make of its units."""
+    if not layers:
+        return f
+    h = Moments(f.mean[..., size:], None if f.var is None else f.var[..., size:])
+    for layer in layers:
+        h = activate(h)
+        units: Any = [v if v is None else UnitDesign(v, size) for v in (h.mean, h.var)]
+        h = layer(Moments(*units))
+    var = h.var if f.var is None else f.var[..., :size] + h.variance()
+    return Moments(f.mean[..., :size] + h.mean, var)

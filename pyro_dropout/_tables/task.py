@@ -11,6 +11,7 @@ from torch import Tensor
 from pyro_dropout._data.design import Design
 from pyro_dropout._inference.loop import fit
 from pyro_dropout._inference.posterior import Posterior
+from pyro_dropout.likelihoods import Likelihood
 
 
 @dataclass(frozen=True)
@@ -19,8 +20,10 @@ class Task:
 
     Attributes
     ----------
-    groups : Tensor, shape (n_features,)
-        Each column's mask, or -1 for none.
+    likelihood : Likelihood
+        It states the facts. Each model takes a fresh copy.
+    groups, slabs : Tensors, shape (n_features,)
+        Each column's mask, or -1 for none; and its slab, or 0 for the common one.
     prior_keep : Tensor, shape (n_masks,), or None
     mostly_zero : bool
         Whether most columns are mostly zero, as word counts are.
@@ -34,16 +37,14 @@ class Task:
     y: Tensor
     sample_weight: Tensor | None
     offset: Tensor | None
-    likelihood: str
-    n_outputs: int
+    likelihood: Likelihood
     groups: Tensor
+    slabs: Tensor | None = None
     prior_keep: Tensor | None = None
     occam: bool = True
     fit_intercept: bool = True
     mostly_zero: bool = False
-    method: str = "fast"
     seed: int = 0
-    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     options: dict[str, Any] = field(default_factory=dict)
     checkpoints: Iterator[Path] | None = None
 
@@ -71,7 +72,7 @@ class Task:
     def fit(
         self, model: Callable[..., Any], guide: Callable[..., Any], **options: Any
     ) -> Posterior:
-        options = {"method": self.method, "seed": self.seed, **self.options, **options}
+        options = {"seed": self.seed, **self.options, **options}
         if self.checkpoints is not None:
             options["checkpoint"] = next(self.checkpoints)
         return fit(model, guide, self.x, self.y, **self.per_row, **options)

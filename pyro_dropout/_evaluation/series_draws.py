@@ -10,6 +10,7 @@ import torch
 from pyro_dropout._core.runtime import isolated
 from pyro_dropout._data.dates import is_dated
 from pyro_dropout._inference.draws import Draws, draw_in_passes, join
+from pyro_dropout._inference.export import to_inference_data
 from pyro_dropout._series.reading import Run
 from pyro_dropout._series.system import System
 from pyro_dropout._series.training import fill, training_rows
@@ -17,8 +18,7 @@ from pyro_dropout._series.training import fill, training_rows
 _MASK_AXES = {"edge": ["target", "source"], "target": ["target"], "source": ["source"]}
 
 
-def inference_groups(system: System, runs: Sequence[Run], count: int, seed: int) -> dict[str, Any]:
-    """Return the arguments of `to_inference_data`."""
+def to_arviz(system: System, runs: Sequence[Run], count: int, held_out: bool, seed: int) -> Any:
     model, units, scaling = system.model, system.units, system.units.series
     standard = [units.standard(run) for run in runs]
     with isolated(seed), torch.no_grad():
@@ -33,31 +33,24 @@ def inference_groups(system: System, runs: Sequence[Run], count: int, seed: int)
     log_scale = ~np.isnan(y.numpy()) @ np.log(np.where(scaling.varies, scaling.scale, 1.0))
     observed = np.concatenate([units.transforms.apply(run) for run in runs])[places]
     names = list(map(str, units.names.labels))
-    return {
-        "posterior": _parameters(system, posterior),
-        "prior": _parameters(system, prior),
-        "posterior_predictive": {"y": scaling.undo(_outcomes(posterior, y.shape))},
-        "prior_predictive": {"y": scaling.undo(_outcomes(prior, y.shape))},
-        "log_likelihood": {"y_row": posterior.log_likelihood["y"].numpy() - log_scale},
-        "observed_data": {"y": observed},
-        "dims": {
-            "z": ["lag", *_MASK_AXES[model.mask]],
-            "coefs": ["lag", "target", "source"],
-            "coefs_exog": ["target", "exog"],
-            "y": ["time", "series"],
-            "y_row": ["time"],
-        },
-        "coords": {
-            "lag": np.arange(1, model.lags + 1),
-            **dict.fromkeys(["target", "source", "series"], names),
-            "exog": list(map(str, units.inputs.labels)),
-            "time": _times(runs, places + units.transforms.depth),
-        },
+    pointwise = {"y_row": posterior.log_likelihood["y"].numpy() - log_scale}
+    fitted, unfitted = (
+        (
+            _parameters(system, d),
+            {"y": scaling.undo(d.predicted["y"].reshape(-1, *y.shape).numpy())},
+        )
+        for d in (posterior, prior)
+    )
+    dims = {"z": ["lag", *_MASK_AXES[model.mask]], "y": ["time", "series"], "y_row": ["time"]}
+    dims |= {"coefs": ["lag", "target", "source"], "coefs_exog": ["target", "exog"]}
+    coords = {
+        "lag": np.arange(1, model.lags + 1),
+        **dict.fromkeys(["target", "source", "series"], names),
+        "exog": list(map(str, units.inputs.labels)),
+        "time": _times(runs, places + units.transforms.depth),
     }
-
-
-def _outcomes(draws: Draws, shape: torch.Size) -> np.ndarray:
-    return draws.predicted["y"].reshape(-1, *shape).numpy()
+    draws = Draws(*fitted, pointwise, {"y": observed}), Draws(*unfitted)
+    return to_inference_data(*draws, [model], held_out=held_out, dims=dims, coords=coords)
 
 
 def _parameters(system: System, draws: Draws) -> dict[str, np.ndarray]:

@@ -6,13 +6,16 @@ import numpy as np
 import pandas as pd
 
 from pyro_dropout._data.design import as_tensor
-from pyro_dropout._ensemble.draws import draw, prior_masks
-from pyro_dropout._estimators.encoding import read_weights
+from pyro_dropout._ensemble.draws import draw_mixture, prior_masks
+from pyro_dropout._ensemble.fitted import TableFit
 from pyro_dropout._evaluation.comparison import Part
-from pyro_dropout._tables import as_table, per_row
+from pyro_dropout._inference.draws import Draws
+from pyro_dropout._inference.export import to_inference_data
+from pyro_dropout._tables.columns import as_table
+from pyro_dropout._tables.rows import per_row, read_weights
 
 
-class Rows(NamedTuple):
+class UserData(NamedTuple):
     """The user's data. `outcomes` is y as (rows, targets), with classes as their positions."""
 
     X: Any
@@ -22,8 +25,8 @@ class Rows(NamedTuple):
     offset: np.ndarray | None
 
     @classmethod
-    def read(cls, fitted: Any, X: Any, y: Any, sample_weight: Any, offset: Any) -> Self:
-        X, target = as_table(X), fitted._encoding.target
+    def read(cls, fit: TableFit, X: Any, y: Any, sample_weight: Any, offset: Any) -> Self:
+        X, target = as_table(X), fit.encoding.target
         size = X.shape[0]
         weight = read_weights(sample_weight, size)
         if offset is not None and target.classes is not None:
@@ -33,7 +36,7 @@ class Rows(NamedTuple):
         else:  # A row with no weight may hold a class that the fit never saw.
             outcomes, rows = np.zeros((size, len(target.names))), np.flatnonzero(weight)
             outcomes[rows] = target.read(Part(rows, X, y).y, len(rows))
-        if target.classes is not None or target.is_count:
+        if target.likelihood.discrete:
             outcomes = outcomes.astype(np.int64)
         offset = None if offset is None else per_row("offset", offset, size)
         return cls(X, y, outcomes, None if sample_weight is None else weight, offset)
@@ -47,8 +50,8 @@ class Rows(NamedTuple):
 
 
 def simulate(
-    fitted: Any,
-    data: Rows,
+    fit: TableFit,
+    data: UserData,
     rows: np.ndarray,
     count: int,
     rng: np.random.Generator,
@@ -56,34 +59,28 @@ def simulate(
     prior: bool = False,
     held_out: bool = False,
 ) -> dict[str, np.ndarray]:
-    """Return the draws of `draw` for these rows, with "y" in the user's units."""
-    part, target = data.part(rows), fitted._encoding.target
-    x, offset = fitted._new_rows(part.X, part.extra.get("offset"))
+    """Return the draws of `draw_mixture` for these rows, with "y" in the user's units."""
+    part, target = data.part(rows), fit.encoding.target
+    x, offset = fit.rows(part.X, part.extra.get("offset"))
     y = as_tensor(target.to_model(data.outcomes[rows])).to(x.device)
     n_fitted = None if held_out else float(data.weight.sum())
-    draws = draw(fitted._mixture, (x, y, offset), count, rng, prior=prior, n_fitted=n_fitted)
-    draws["y"] *= target.scale
-    draws["y"] += target.centre
+    draws = draw_mixture(fit.mixture, (x, y, offset), count, rng, prior=prior, n_fitted=n_fitted)
+    draws["y"] *= target.units.scale
+    draws["y"] += target.units.centre
     return draws
 
 
-def input_names(fitted: Any) -> list[str]:
-    columns = fitted.columns_
-    return [f"x{name}" if columns.labels is None else str(name) for name in columns.names]
-
-
-def inference_groups(fitted: Any, data: Rows, count: int, held_out: bool) -> dict[str, Any]:
-    """Return the arguments of `to_inference_data`."""
-    encoding, target = fitted._encoding, fitted._encoding.target
-    rows, rng = np.flatnonzero(data.weight), np.random.default_rng(fitted._seed())
+def to_arviz(fit: TableFit, data: UserData, count: int, held_out: bool, seed: int) -> Any:
+    encoding, target = fit.encoding, fit.encoding.target
+    rows, rng = np.flatnonzero(data.weight), np.random.default_rng(seed)
     posterior, prior = (
-        simulate(fitted, data, rows, count, rng, prior=p, held_out=held_out) for p in (False, True)
+        simulate(fit, data, rows, count, rng, prior=p, held_out=held_out) for p in (False, True)
     )
     # A member's own mask picks one of several near-copies, or in the dense fit keeps everything.
-    keep_prob = fitted._selection.keep_prob
+    keep_prob = fit.selection.keep_prob
     masks = rng.random((count, len(keep_prob))) < keep_prob
-    x, _ = fitted._new_rows(data.part(rows[:1]).X, 0)
-    unfitted = prior_masks(fitted._members[0], x, count, int(rng.integers(2**31)))
+    x, _ = fit.rows(data.part(rows[:1]).X, 0)
+    unfitted = prior_masks(fit.members[0], x, count, int(rng.integers(2**31)))
 
     def parameters(draws: dict[str, np.ndarray], z: np.ndarray) -> dict[str, np.ndarray]:
         found = {"z": encoding.by_input(z).astype(np.int64)}
@@ -93,7 +90,7 @@ def inference_groups(fitted: Any, data: Rows, count: int, held_out: bool) -> dic
                 ("coef", coef),
                 ("intercept", encoding.intercepts(coef, draws["bias"])),
             ]:
-                found[name] = values if target.n_outputs > 1 else values[..., 0]
+                found[name] = values if target.likelihood.n_outputs > 1 else values[..., 0]
         return found
 
     def outcomes(values: np.ndarray) -> dict[str, np.ndarray]:
@@ -102,35 +99,37 @@ def inference_groups(fitted: Any, data: Rows, count: int, held_out: bool) -> dic
         return {"y": target.squeeze(values)}
 
     log_likelihood = posterior["log_likelihood"]
-    log_likelihood -= np.log(target.scale).sum()  # The change of variables to the user's units.
+    log_likelihood -= np.log(
+        target.units.scale
+    ).sum()  # The change of variables to the user's units.
     log_likelihood *= data.weight[rows]
     several = ["target"] * (len(target.names) > 1)
-    outputs = several or ["class"] * (target.n_outputs > 1)
+    outputs = several or ["class"] * (target.likelihood.n_outputs > 1)
     coords = {
-        "input": input_names(fitted),
-        "term": fitted.term_names_,
+        "input": encoding.columns.texts,
+        "term": encoding.columns.term_names(),
         "row": _row_labels(data.X, rows),
         "target": target.names,
     }
     if target.classes is not None:
         coords["class"] = list(map(str, target.classes))
-    return {
-        "posterior": parameters(posterior, masks),
-        "prior": parameters(prior, unfitted),
-        "posterior_predictive": outcomes(posterior.pop("y")),
-        "prior_predictive": outcomes(prior.pop("y")),
-        # One name cannot have two shapes, and the targets of a row are left out together.
-        "log_likelihood": {"y_row" if several else "y": log_likelihood},
-        "observed_data": outcomes(data.outcomes[rows]),
-        "dims": {
-            "z": ["input"],
-            "coef": ["term", *outputs],
-            "intercept": outputs,
-            "y": ["row", *several],
-            "y_row": ["row"],
-        },
-        "coords": coords,
-    }
+    dims = {"z": ["input"], "coef": ["term", *outputs], "intercept": outputs}
+    dims |= {"y": ["row", *several], "y_row": ["row"]}
+    # One name cannot have two shapes, and the targets of a row are left out together.
+    pointwise, observed = {"y_row" if several else "y": log_likelihood}, data.outcomes[rows]
+    return to_inference_data(
+        Draws(
+            parameters(posterior, masks),
+            outcomes(posterior.pop("y")),
+            pointwise,
+            outcomes(observed),
+        ),
+        Draws(parameters(prior, unfitted), outcomes(prior.pop("y"))),
+        [member.model for member in fit.mixture.members],
+        held_out=held_out,
+        dims=dims,
+        coords=coords,
+    )
 
 
 def _row_labels(X: Any, rows: np.ndarray) -> Any:

@@ -1,0 +1,150 @@
+"""The record of a table's fit, and its predictions in the user's units."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import logsumexp
+from torch import Tensor
+
+from pyro_dropout._core.notices import warn
+from pyro_dropout._data.design import Design, as_tensor
+from pyro_dropout._ensemble.member import Member
+from pyro_dropout._ensemble.mixture import NEGLIGIBLE, Mixture
+from pyro_dropout._selection import Selection, analyse
+from pyro_dropout._tables.encoding import Encoding
+from pyro_dropout._tables.task import Task
+from pyro_dropout.guides import FORGuide
+
+
+@dataclass(frozen=True)
+class TableFit:
+    """All that a fitted classifier or regressor holds.
+
+    Attributes
+    ----------
+    owner : str
+        The estimator's name, for errors.
+    members : list of Member
+        The first is the one that `model_` and `guide_` show.
+    refusal : str or None
+        Why the keep probabilities are no evidence about the inputs, if they are not.
+    extras : dict
+        How the command read the training file.
+    """
+
+    owner: str
+    encoding: Encoding
+    members: list[Member]
+    selection: Selection
+    refusal: str | None
+    extras: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, owner: str, encoding: Encoding, task: Task, members: list[Member]) -> Self:
+        """Find what the fits say about the inputs, and let go of those that do not count."""
+        if (refusal := _reason_to_refuse(members[0])) is None:
+            sparse = [member.posterior for member in members if member.kind == "sparse"]
+            selection = analyse(sparse, task.x, task.y, task.weight, task.offset, encoding.groups)
+            _flag_correlated_targets(Mixture(members), task)
+        else:
+            selection = _as_fitted(members[0])
+        others = [member for member in members[1:] if member.weight >= NEGLIGIBLE]
+        return cls(owner, encoding, [members[0], *others], selection, refusal)
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        return Mixture(self.members)
+
+    @cached_property
+    def keep_prob(self) -> np.ndarray:
+        return self.encoding.by_input(self.selection.keep_prob)
+
+    @property
+    def dense_weight(self) -> float:
+        return float(sum(m.weight for m in self.members if m.kind in ("dense", "dropout")))
+
+    @property
+    def converged(self) -> bool:
+        return all(member.posterior.converged for member in self.members)
+
+    def coefficients(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return a linear fit's slopes ``(k, n_terms)`` and intercepts ``(k,)``."""
+        weights, bias = (part.cpu().numpy() for part in self.mixture.coefficients())
+        slopes = self.encoding.slopes(weights)
+        return slopes.T, self.encoding.intercepts(slopes, bias)
+
+    def rows(self, X: Any, offset: Any = None) -> tuple[Design, Tensor | None]:
+        """Return rows and their offset as the members take them."""
+        device = next(self.members[0].model.parameters()).device
+        x = self.encoding.design(X, self.owner).to(device)
+        return x, self.encoding.offset(offset, len(x), device)
+
+    def class_log_prob(self, X: Any) -> np.ndarray:
+        classes: Any = self.encoding.target.classes
+        log_prob = self.mixture.class_log_prob(self.rows(X)[0], len(classes)).cpu().numpy()
+        return log_prob - logsumexp(log_prob, axis=1, keepdims=True)
+
+    def mean(self, X: Any, offset: Any) -> np.ndarray:
+        """Return E[y], shaped ``(n_rows, k)``."""
+        mean = self.mixture.mean(*self.rows(X, offset))
+        return self.encoding.target.units.undo(mean.cpu().numpy())
+
+    def interval(self, X: Any, level: float, offset: Any) -> np.ndarray:
+        """Return the ends of central intervals for a new y, shaped ``(2, n_rows, k)``."""
+        x, offset = self.rows(X, offset)
+        ends = self.mixture.quantiles(x, [(1 - level) / 2, (1 + level) / 2], offset)
+        return self.encoding.target.units.undo(ends)
+
+    def log_density(self, X: Any, y: Any, offset: Any) -> np.ndarray:
+        (x, offset), target = self.rows(X, offset), self.encoding.target
+        outcomes = as_tensor(target.to_model(target.read(y, len(x)))).to(x.device)
+        density = self.mixture.log_density(x, outcomes, offset)
+        return density.cpu().numpy() - np.log(target.units.scale).sum()
+
+
+def _reason_to_refuse(lead: Member) -> str | None:
+    if not lead.is_linear:
+        return (
+            "A network's keep probabilities describe one of many local optima. They end near 0 or "
+            "1 whatever the evidence, and keep one of several correlated inputs by chance, so no "
+            "error rate or coverage can be promised. keep_prob_ > 0.5 gives the inputs that it "
+            "uses; for select and credible_sets, fit a linear model (hidden_layer_sizes=())."
+        )
+    if not lead.model.occam:
+        return (
+            "With occam=False keeping an input costs nothing, so its keep probability is no "
+            "evidence that it matters. Fit with occam=True."
+        )
+    if not isinstance(lead.posterior.guide, FORGuide):
+        return (
+            "This guide fixes the keep probabilities or ties them together, so they say "
+            "nothing about which input matters. Fit with guide='ensemble' or 'for'."
+        )
+    return None
+
+
+def _as_fitted(member: Member) -> Selection:
+    """Return a fit's own keep probabilities and weights, with no intervals and no sets."""
+    keep = member.posterior.keep_prob()
+    if member.is_linear:
+        prob, effect = keep["z"], member.model.linear.weight.detach().cpu().numpy().copy()
+    else:
+        prob, effect = member.model.input_keep_prob(keep), np.zeros((0, 0))
+    return Selection(prob.double().cpu().numpy(), effect, np.full_like(effect, np.nan), [])
+
+
+def _flag_correlated_targets(mixture: Mixture, task: Task) -> None:
+    """Targets that share their noise count as several witnesses where there is one."""
+    if task.y.dim() < 2 or len(task.y) < 50:
+        return
+    errors = (task.y - mixture.mean(task.x, task.offset)).cpu().numpy()
+    errors = errors / np.linalg.norm(errors, axis=0).clip(min=1e-300)
+    by_chance = (1 + (errors.shape[1] / len(errors)) ** 0.5) ** 2
+    if np.linalg.norm(errors, 2) ** 2 > 1.3 * by_chance:
+        warn(
+            "The targets' errors are correlated, and the model takes them to be independent. Keep "
+            "probabilities will be too sure, and select will exceed its fdr. For findings, fit "
+            "each target alone, or their principal components."
+        )

@@ -1,0 +1,388 @@
+"""What the classifier and the regressor share: their arguments, and methods on their record."""
+
+import os
+from collections.abc import Mapping, Sequence, Sized
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import is_classifier
+from torch import nn
+
+from pyro_dropout._core.checks import (
+    check_choice,
+    check_count,
+    check_flag,
+    check_fraction,
+    check_optional_counts,
+)
+from pyro_dropout._core.notices import warn
+from pyro_dropout._core.runtime import check_device, isolated, seed_of
+from pyro_dropout._data.workers import Workers
+from pyro_dropout._ensemble import findings, plain
+from pyro_dropout._ensemble.ensemble import fit_linear
+from pyro_dropout._ensemble.fitted import TableFit
+from pyro_dropout._ensemble.linear import GUIDES
+from pyro_dropout._ensemble.network import fit_networks
+from pyro_dropout._ensemble.network_start import Architecture
+from pyro_dropout._ensemble.storage import table_from_state, table_state
+from pyro_dropout._estimators.base import Estimator
+from pyro_dropout._evaluation.comparison import Part, clone_for_fold
+from pyro_dropout._evaluation.table_draws import UserData, to_arviz
+from pyro_dropout._tables.checkpoints import with_checkpoints
+from pyro_dropout._tables.encoder import Encoder
+from pyro_dropout.likelihoods import Likelihood
+
+PARAMETERS = """guide : {"ensemble", "for", "uor", "fixed"} or callable
+        "ensemble" averages several sparse fits and a dense one by their evidence. The others are
+        one fit of that family, and a callable takes the Pyro model and returns its guide.
+    method : {"fast", "score"}
+        The Gaussian approximation, or sampled masks, which are far slower.
+    occam : bool
+        False gives the paper's bound, which overfits. "ensemble" then means one "for" fit.
+    hidden_layer_sizes : tuple of int
+        Empty for a linear model. A network starts from these widths and drops what it can spare.
+    fit_intercept : bool
+    feature_groups : list of lists, dict of lists, or one label for each column, optional
+        Columns that share a mask, and so are kept or dropped together.
+    always_keep : list of columns, optional
+        A treatment or confounders. They have no mask, and a prior too wide to shrink them.
+    prior_keep : float, one for each column, or dict by column, optional
+        The prior keep probability. By default it is learned.
+    activation, prune, per_weight
+        For networks: "relu", "sigmoid" or "tanh"; whether to favour few units; and whether to
+        mask each weight in place of each unit.
+    batch_size, max_steps, progress
+        As for `fit`. The defaults suit most tables.
+    device : str
+    distributed : bool
+        Share the rows among the workers that ``torchrun`` started. Each passes the same X and y.
+    checkpoint : path, optional
+        A folder in which the fit is saved as it runs, and from which a killed one resumes.
+    random_state : int, RandomState or None"""
+
+ATTRIBUTES = """keep_prob_ : array, shape (n_features_in_,)
+        The probability that each column matters. `feature_importances_` is the same. To select on
+        it, use ``SelectFromModel(model, importance_getter="keep_prob_", threshold=0.5)``.
+    term_names_ : list of str
+        What the columns of `coef_` belong to: the inputs in order, with each category spread over
+        its levels but the baseline, and then a flag for each input that had missing cells.
+    dense_weight_ : float
+        The share of the predictions that comes from fits that keep every column.
+    notices_ : list of str
+        What was done to the data.
+    model_, guide_
+        The Pyro objects, which take standardised terms; for an ensemble, its best sparse fit.
+    n_iter_ : int
+    converged_ : bool"""
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class TableEstimator(Estimator[TableFit]):
+    """The base of `DropoutClassifier` and `DropoutRegressor`."""
+
+    likelihood: str | Likelihood = "auto"
+    guide: Any = "ensemble"
+    method: str = "fast"
+    occam: bool = True
+    hidden_layer_sizes: Any = ()
+    fit_intercept: bool = True
+    feature_groups: Any = None
+    always_keep: Any = None
+    prior_keep: Any = None
+    activation: str = "relu"
+    prune: bool = False
+    per_weight: bool = False
+    batch_size: int | None = None
+    max_steps: int | None = None
+    progress: bool | None = None
+    device: str = "cpu"
+    distributed: bool = False
+    checkpoint: Any = None
+    random_state: Any = 0
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, offset: Any, noise: str) -> Self:
+        is_network = self._check_parameters(noise)
+        workers = Workers.join() if self.distributed else Workers()
+        roles = self.feature_groups, self.always_keep, self.prior_keep
+        kind = self.likelihood, is_classifier(self), self.fit_intercept
+        encoding, task = Encoder(*kind, *roles, self.device, workers).encode(
+            X, y, sample_weight, offset
+        )
+        names = ("method", "batch_size", "max_steps", "progress", "distributed")
+        options = {name: getattr(self, name) for name in names}
+        seed = int(workers.first(torch.tensor(seed_of(self.random_state))))
+        task = replace(task, occam=self.occam, seed=seed, options=options)
+        if self.checkpoint is not None:
+            task = with_checkpoints(task, self.get_params(deep=False), workers)
+        # Even building a model goes through Pyro's handlers, which another thread may have set.
+        with isolated(task.seed):
+            if is_network:
+                shape = self.hidden_layer_sizes, self.activation, self.prune, self.per_weight
+                members = fit_networks(task, self.guide, Architecture(*shape), noise)
+            else:
+                members = fit_linear(task, self.guide)
+            return self._adopt(TableFit.of(type(self).__name__, encoding, task, members))
+
+    def _check_parameters(self, noise: str) -> bool:
+        """Return whether they ask for a network."""
+        sizes = self.hidden_layer_sizes
+        is_network = sizes is not None and not (isinstance(sizes, Sized) and len(sizes) == 0)
+        if not callable(self.guide):
+            check_choice("guide", self.guide, ("ensemble", *GUIDES))
+        check_choice("method", self.method, ("fast", "score"))
+        for name in ("occam", "fit_intercept", "prune", "per_weight", "distributed"):
+            check_flag(name, value := getattr(self, name))
+            if value and name in ("prune", "per_weight") and not is_network:
+                raise ValueError(f"{name}=True is for networks: set hidden_layer_sizes too.")
+        check_choice("noise", noise, ("auto", "constant", "input"))
+        if noise == "input" and not is_network:
+            raise ValueError("noise='input' needs hidden_layer_sizes and likelihood='normal'.")
+        check_optional_counts(self, "batch_size", "max_steps")
+        check_device(self.device)
+        return is_network
+
+    def _adopt(self, fit: TableFit) -> Self:
+        """Set every fitted attribute, after a fit or a load."""
+        self._record, columns, target = fit, fit.encoding.columns, fit.encoding.target
+        self.columns_, self.n_features_in_, self.target_names_ = columns, columns.size, target.names
+        for stale in ("feature_names_in_", "coef_", "intercept_"):
+            self.__dict__.pop(stale, None)
+        if columns.labels and all(isinstance(label, str) for label in columns.labels):
+            self.feature_names_in_ = np.array(columns.labels, dtype=object)
+        self.keep_prob_ = self.feature_importances_ = fit.keep_prob
+        self.dense_weight_, self.converged_ = fit.dense_weight, fit.converged
+        self.model_, self.guide_ = fit.members[0].model, fit.members[0].posterior.guide
+        self.n_iter_ = max(len(member.posterior.losses) for member in fit.members)
+        if target.classes is not None:
+            self.classes_ = target.classes
+        if fit.mixture.is_linear:
+            shown = 0 if target.classes is None and len(target.names) == 1 else slice(None)
+            self.coef_, self.intercept_ = (part[shown] for part in fit.coefficients())
+        return self
+
+    @property
+    def term_names_(self) -> list[str]:
+        return self._fitted.encoding.columns.term_names()
+
+    @property
+    def notices_(self) -> list[str]:
+        return findings.notices(self._fitted)
+
+    @property
+    def unit_keep_prob_(self) -> list[np.ndarray]:
+        """The keep probabilities of the units of `model_`: an array for each hidden layer."""
+        lead = self._fitted.members[0]
+        if lead.is_linear:
+            raise AttributeError("A linear model has no units: fit with hidden_layer_sizes.")
+        layers = lead.model.unit_keep_prob(lead.posterior.keep_prob())
+        return [keep.double().cpu().numpy() for keep in layers]
+
+    def select(self, fdr: float = 0.1) -> list[Any]:
+        """Return the inputs that matter, with an expected share of false ones of at most `fdr`.
+
+        They come in the table's order: names for a DataFrame, and else positions. Each is likelier
+        to matter than not, and a group counts as one finding. `always_keep` columns are in the
+        list, but do not count towards `fdr`.
+        """
+        return findings.select(self._fitted, fdr)
+
+    def credible_sets(self, level: float = 0.95) -> pd.DataFrame:
+        """Return a row for each finding of the form "one of these inputs matters".
+
+        Returns
+        -------
+        DataFrame
+            ``members``, a list with the likeliest first; ``coverage``, the probability that the
+            set holds the effect, at least `level`; and ``purity``, the least absolute correlation
+            between two members. Sets with a purity under 0.5 are left out.
+        """
+        table = findings.sets(self._fitted, level)
+        members = [findings.names(self._fitted, positions) for positions in table["members"]]
+        return table.assign(members=pd.Series(members, dtype=object))
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """Return each input's keep probability, and its effect if it is kept.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by input, in the table's order: ``keep_prob``; ``effect``, per unit of the
+            input, with the interval ``lower`` to ``upper``; their exponentials as ``odds_ratio``
+            or ``rate_ratio``, where those apply; and ``note``, on what was done to the input.
+            An input with levels or missing cells has a row for each ``term``, and there is a row
+            for each ``class`` or ``target`` where there are several. A class's effect is against
+            the average of all classes. Networks have no effects, and fits that `select` refuses
+            have no intervals.
+        """
+        return findings.summary(self._fitted, level)
+
+    def to_sequential(
+        self, *, threshold: float = 0.2, dtype: torch.dtype = torch.float32
+    ) -> nn.Sequential:
+        """Return `model_` under the mean mask (Maeda, eq. 1) as a plain, smaller torch network.
+
+        `predict` averages over draws, and unless ``prune=True`` over several networks, so it
+        differs somewhat from this one.
+
+        Parameters
+        ----------
+        threshold : float
+            A unit is left out if its keep probability is under this share of the highest in its
+            layer. With 0 all units stay.
+        dtype : torch.dtype
+
+        Returns
+        -------
+        Sequential of Linear layers and activations, on the CPU
+            It takes `term_names_` in the user's units: for a table of numbers with no missing
+            cells, the columns as they are. It returns ``(n_rows, k)``: the mean in the target's
+            units, its logarithm for counts, or logits (one column for two classes), before any
+            offset.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from pyro_dropout import DropoutRegressor
+        >>> X = np.random.default_rng(0).normal(size=(200, 3))
+        >>> model = DropoutRegressor(hidden_layer_sizes=20, prune=True, guide="for")
+        >>> plain = model.set_params(max_steps=300).fit(X, abs(X[:, 0])).to_sequential()
+        >>> plain[0].in_features, plain[0].out_features < 20
+        (3, True)
+        """
+        return plain.to_sequential(self._fitted, threshold, dtype)
+
+    def to_arviz(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        offset: Any = None,
+        num_samples: int = 1000,
+        held_out: bool = False,
+    ) -> Any:
+        """Return the posterior, the prior, both predictives and the data for ArviZ.
+
+        The variables are "z", by input, whose mean is `keep_prob_`; for linear models "coef", by
+        term, and "intercept", whose means are `coef_` and `intercept_`; and "y", by row. All are
+        in the user's units, but a class is given by its position in `classes_`.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset
+            As for `fit`. A weight multiplies its row's log-likelihood.
+        num_samples : int
+            The result holds three numbers for each draw and row.
+        held_out : bool
+            Whether these rows took no part in the fit. LOO cannot see that weights were fitted as
+            points, as with ``occam=False``, so such a model exports its pointwise log-likelihood
+            only for held-out rows.
+
+        Returns
+        -------
+        arviz.InferenceData on ArviZ 0.x, xarray.DataTree on ArviZ 1.x
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from pyro_dropout import DropoutRegressor
+        >>> X, noise = np.split(np.random.default_rng(0).normal(size=(100, 4)), [3], axis=1)
+        >>> y = X[:, 0] + noise[:, 0]
+        >>> DropoutRegressor().fit(X, y).to_arviz(X, y)["posterior"]["coef"].shape
+        (1, 1000, 3)
+        """
+        check_count("num_samples", num_samples)
+        data = UserData.read(self._fitted, X, y, sample_weight, offset)
+        return to_arviz(self._fitted, data, num_samples, held_out, seed_of(self.random_state))
+
+    def report(
+        self,
+        X: Any,
+        y: Any,
+        path: str | os.PathLike[str],
+        *,
+        sample_weight: Any = None,
+        offset: Any = None,
+        cv: Any = 5,
+        groups: Any = None,
+        fdr: float = 0.1,
+        notes: Sequence[str] = (),
+    ) -> None:
+        """Write one self-contained HTML page: the findings in words, and then the evidence.
+
+        Accuracy, calibration and the stability of the selection come from one refit for each fold.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset
+            As given to `fit`.
+        path : str or path
+        cv, groups
+            The folds, as for `compare`.
+        fdr : float
+            As for `select`.
+        notes : sequence of str
+            More sentences on what was done to the data.
+        """
+        # Importing matplotlib and the templates takes a second.
+        from pyro_dropout._evaluation.refits import Refitter
+        from pyro_dropout._evaluation.report.table import write_table_report
+        from pyro_dropout._evaluation.table_page import page_results
+
+        fit, notes = self._fitted, [notes] if isinstance(notes, str) else notes
+        check_fraction("fdr", fdr)
+        if not os.path.isdir(folder := os.path.dirname(os.path.abspath(path))):
+            raise FileNotFoundError(f"There is no folder {folder} for the report.")
+        data = UserData.read(fit, X, y, sample_weight, offset)
+        refitter = Refitter(self._refit, cv, groups, seed_of(self.random_state), self.progress)
+        write_table_report(page_results(fit, data, refitter, fdr, notes), path)
+
+    def _refit(self, rows: Part) -> TableFit:
+        copy = clone_for_fold(self).set_params(progress=False)
+        return copy.fit(rows.X, rows.y, **rows.extra)._fitted
+
+    def _get_state(self) -> dict[str, Any]:
+        where_it_ran = {"device": "cpu", "distributed": False, "checkpoint": None}
+        parameters = {**self.get_params(deep=False), **where_it_ran}
+        if callable(self.guide):
+            warn(
+                "A function cannot be saved. The loaded model predicts the same, "
+                "but its guide parameter is 'for': set it again before any new fit."
+            )
+            parameters["guide"] = "for"
+        for name in ("random_state", "likelihood"):  # The record has the latter.
+            if isinstance(parameters[name], (np.random.RandomState, Likelihood)):
+                parameters[name] = None
+        saved = {name: _plain(value) for name, value in parameters.items()}
+        return {"parameters": saved, **table_state(self._fitted)}
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> Self:
+        self = cls(**{name: _restored(value) for name, value in state["parameters"].items()})
+        fit = table_from_state(cls.__name__, state)
+        self.likelihood = self.likelihood or fit.encoding.target.likelihood
+        return self._adopt(fit)
+
+
+def _plain(value: Any) -> Any:
+    """Turn an argument into lists and arrays. A mapping's keys need not be text, so it is pairs."""
+    if isinstance(value, pd.Series) and isinstance(value.index, pd.RangeIndex):
+        value = value.tolist()
+    if isinstance(value, (Mapping, pd.Series)):
+        return {"pairs": [(key, _plain(item)) for key, item in value.items()]}
+    if isinstance(value, (np.ndarray, str)) or not np.iterable(value):
+        return value
+    items = map(_plain, value.tolist() if hasattr(value, "tolist") else value)
+    return tuple(items) if isinstance(value, tuple) else list(items)
+
+
+def _restored(value: Any) -> Any:
+    return dict(value["pairs"]) if isinstance(value, dict) else value

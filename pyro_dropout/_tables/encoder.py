@@ -1,0 +1,151 @@
+"""From the user's X and y to a `Task`, for a table in memory and for a stream alike."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from pyro_dropout._core.notices import warn
+from pyro_dropout._data.design import Stream, as_tensor
+from pyro_dropout._data.workers import Workers
+from pyro_dropout._tables.columns import as_table
+from pyro_dropout._tables.encoding import ALWAYS, NEVER, Encoding
+from pyro_dropout._tables.roles import Roles
+from pyro_dropout._tables.rows import per_row, read_weights
+from pyro_dropout._tables.scaling import UsedTerms
+from pyro_dropout._tables.survey import Survey, survey
+from pyro_dropout._tables.targets import Target
+from pyro_dropout._tables.task import Task
+from pyro_dropout.likelihoods import Likelihood
+
+#: With fewer rows, one value often holds most of a column's spread.
+_MIN_ROWS = 50
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """The arguments of an estimator that bear on its table."""
+
+    likelihood: str | Likelihood
+    classifies: bool
+    fit_intercept: bool = True
+    feature_groups: Any = None
+    always_keep: Any = None
+    prior_keep: Any = None
+    device: str = "cpu"
+    workers: Workers = field(default_factory=Workers)
+
+    def encode(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
+    ) -> tuple[Encoding, Task]:
+        """Check the data and the arguments about columns, before any fitting."""
+        X = X if isinstance(X, Stream) else as_table(X)
+        weight = read_weights(sample_weight, X.shape[0])
+        target, outcomes = Target.learn(y, weight, self.likelihood, self.classifies)
+        if offset is not None:
+            outcomes = np.column_stack([outcomes, per_row("offset", offset, len(weight))])
+        table = survey(X, outcomes, weight, self.workers)
+        columns, weight, counts = table.columns, table.weight, table.weight > 0
+        columns.fill_with(table.statistics.mean)
+        roles = Roles(columns)
+        masks = roles.masks(self.feature_groups, self.always_keep)
+        prior = roles.prior(self.prior_keep, masks)
+
+        values = table.outcomes[:, : len(target.names)]
+        shift = np.zeros(len(weight)) if offset is None else table.outcomes[:, -1]
+        centred = self.fit_intercept or _implies_intercept(table)
+        target.standardise(values[counts], shift[counts], weight[counts], centred)
+        used = UsedTerms.learn(table.statistics, centred)
+        _flag_extreme_values(table, used)
+        used = _without_redundant(table, used, masks, centred)
+        encoding = Encoding(
+            columns, used, target, _numbered(table, used, masks), offset is not None
+        )
+
+        device = torch.empty(0, device=self.device).device  # With its index, as tensors report it.
+        # Large counts make the bound so steep that single precision is too coarse for it.
+        x = table.design(used, np.float64 if target.likelihood.link == "log" else np.float32)
+        return encoding, Task(
+            x=x.to(device),
+            y=as_tensor(target.to_model(values)).to(device),
+            sample_weight=None if (weight == 1).all() else as_tensor(weight).to(device),
+            offset=None if offset is None else encoding.offset(shift, len(x), device),
+            likelihood=target.likelihood,
+            groups=as_tensor(encoding.groups).to(device),
+            slabs=as_tensor(encoding.slabs),
+            prior_keep=None if prior is None else as_tensor(_by_mask(prior, encoding)),
+            fit_intercept=centred,
+            # The ensemble for text holds random rows out, which a stream cannot do.
+            mostly_zero=2 * used.mostly_zero.sum() > len(used) and not isinstance(X, Stream),
+        )
+
+
+def _implies_intercept(table: Survey) -> bool:
+    """Whether a constant term or a category asks for an intercept that the arguments do not.
+
+    Uncentred, every column would look like a copy of the constant, and a baseline would be zero.
+    """
+    columns, low, high = table.columns, table.statistics.low, table.statistics.high
+    found = [*columns.terms.input[(low == high) & (high != 0)].tolist(), *columns.categories]
+    if found:
+        text = "It implies an intercept, so one is fitted, and reported in intercept_."
+        columns.notices.note(text, found[0])
+        name = columns.names[found[0]]
+        warn(f"fit_intercept=False, but {name!r} is a constant or a category. {text}")
+    return bool(found)
+
+
+def _flag_extreme_values(table: Survey, used: UsedTerms) -> None:
+    """One huge cell sets a column's scale, and the effect then needs more than the slab allows."""
+    columns, found, n_rows = table.columns, table.statistics, table.weight.sum()
+    reach = abs(used.scaling.apply(np.stack([found.low, found.high])[:, used.index])).max(0)
+    is_extreme = (reach > (0.8 * n_rows) ** 0.5) & ~used.mostly_zero & (n_rows >= _MIN_ROWS)
+    inputs = columns.terms.input[used.index[is_extreme]].tolist()
+    text = "One extreme value holds most of its spread, which can hide its effect."
+    for position in inputs:
+        columns.notices.note(text, position)
+    if inputs and len(columns.terms) <= n_rows:  # Among more columns than rows some always do.
+        others = f" (and {len(inputs) - 1} more)" if len(inputs) > 1 else ""
+        name = columns.names[inputs[0]]
+        warn(f"Column {name!r}{others}: {text} Correct it, clip it or take logs.")
+
+
+def _without_redundant(
+    table: Survey, used: UsedTerms, masks: np.ndarray, centred: bool
+) -> UsedTerms:
+    """Leave out each always-kept term that earlier ones determine. Its effect has no meaning."""
+    columns, terms = table.columns, table.columns.terms
+    is_kept = ((masks[terms.input] < 0) & (terms.own_mask == 0))[used.index]
+    if not 1 < is_kept.sum() < np.count_nonzero(table.weight) - centred:
+        return used
+    x, counted = table.design(used.subset(is_kept), np.float64), as_tensor(table.weight > 0)
+    products = x.cross_products(torch.arange(x.shape[1]), counted.double()).numpy()
+    size, stays = products.diagonal().copy(), np.ones(len(used), dtype=bool)
+    for term, place in enumerate(np.flatnonzero(is_kept)):
+        stays[place] = products[term, term] > 1e-10 * size[term]
+        if stays[place]:
+            products -= np.outer(products[term], products[term] / products[term, term])
+    names = [] if stays.all() else columns.term_names()
+    for term in used.index[~stays]:
+        text = f"{names[term]!r} is redundant among the always_keep columns, and gets no effect."
+        columns.notices.caution(text, int(terms.input[term]))
+    columns.notices.warn()
+    return used.subset(stays)
+
+
+def _numbered(table: Survey, used: UsedTerms, masks: np.ndarray) -> np.ndarray:
+    """Number the inputs' masks from 0, leaving out those that cover no term of the model."""
+    terms, is_used = table.columns.terms, np.zeros(len(masks), dtype=bool)
+    is_used[terms.input[used.index[terms.own_mask[used.index] == 0]]] = True
+    numbers = np.where(is_used, ALWAYS, NEVER)
+    is_masked = is_used & (masks >= 0)
+    numbers[is_masked] = np.unique(masks[is_masked], return_inverse=True)[1]
+    return numbers
+
+
+def _by_mask(prior: np.ndarray, encoding: Encoding) -> np.ndarray:
+    """Return each mask's prior. A block is half as likely as the less likely of its parents."""
+    numbers, first = np.unique(encoding.input_mask, return_index=True)
+    of_blocks = [prior[inputs].min() / 2 for inputs in encoding.block_inputs.values()]
+    return np.append(prior[first[numbers >= 0]], of_blocks)
