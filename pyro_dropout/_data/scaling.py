@@ -12,6 +12,9 @@ from pyro_dropout._data.workers import Workers, cut
 #: So many cells stay in the processor's nearest cache between two operations.
 _BLOCK_CELLS = 2**16
 
+#: Sums take copies in double precision, of this many cells at a time.
+_SUMMED_CELLS = 2**21
+
 
 @dataclass(frozen=True)
 class Scaling:
@@ -33,13 +36,14 @@ class Scaling:
 
     def apply(self, values: np.ndarray, dtype: Any = np.float64, order: Any = "K") -> np.ndarray:
         """Standardise rows. A constant becomes 0."""
-        centre, scale = self.centre, np.where(self.varies, self.scale, np.inf)
+        centre, factor = self.centre, self.inverse
         is_single = values.dtype == dtype == np.float32
-        if is_single and (abs(centre.astype(dtype) - centre) < 1e-6 * scale).all():
-            centre, scale = centre.astype(dtype), scale.astype(dtype)  # Twice as fast.
+        if is_single and (abs(centre.astype(dtype) - centre) * factor < 1e-6).all():
+            centre, factor = centre.astype(dtype), factor.astype(dtype)  # Twice as fast.
         scaled = np.empty_like(values, dtype, order)
-        for rows in _blocks(values) if scaled.flags.c_contiguous else [slice(None)]:
-            np.divide(values[rows] - centre, scale, out=scaled[rows])
+        for rows in _blocks(values, _BLOCK_CELLS) if scaled.flags.c_contiguous else [slice(None)]:
+            shifted = scaled[rows] if centre.dtype == dtype else None
+            np.multiply(np.subtract(values[rows], centre, out=shifted), factor, out=scaled[rows])
         return scaled
 
     def undo(self, values: np.ndarray) -> np.ndarray:
@@ -64,8 +68,8 @@ def weighted_median(values: np.ndarray, weight: np.ndarray) -> float:
     return sum(float(weighted_quantile(values, weight, 0.5, s)) for s in ("left", "right")) / 2
 
 
-def _blocks(values: np.ndarray) -> list[slice]:
-    return cut(slice(0, len(values)), max(_BLOCK_CELLS // max(values.shape[1], 1), 1))
+def _blocks(values: np.ndarray, cells: int) -> list[slice]:
+    return cut(slice(0, len(values)), max(cells // max(values.shape[1], 1), 1))
 
 
 class ColumnStatistics:
@@ -94,14 +98,18 @@ class ColumnStatistics:
         """Take in some rows, dense or CSR. Those of weight 0 have no say."""
         if not weight.all():
             block, weight = block[weight > 0], weight[weight > 0]
-        if not len(weight):
-            return
+        if scipy.sparse.issparse(block):
+            return self._add(block, weight)
+        for rows in _blocks(block, _SUMMED_CELLS):
+            self._add(block[rows], weight[rows])
+
+    def _add(self, block: Any, weight: np.ndarray) -> None:
         low, high = (dense(end).ravel().astype(float) for end in (block.min(0), block.max(0)))
         self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
         # In units of the largest value, no square overflows or underflows.
         unit, total = np.maximum(np.maximum(high, -low), np.finfo(float).tiny), weight.sum()
         sums = _sparse_sums if scipy.sparse.issparse(block) else _dense_sums
-        mean, variance, nonzero, size = sums(block, weight / total, unit)
+        mean, variance, nonzero, size = sums(block, weight, unit)
         root = unit * np.sqrt(total * variance)
         shifts = np.stack([unit * mean, nonzero, unit * size]) - self._means
         share = total / (self.weight + total)
@@ -131,21 +139,20 @@ def dense(values: Any) -> np.ndarray:
     return values.toarray() if scipy.sparse.issparse(values) else values
 
 
-def _dense_sums(x: np.ndarray, share: np.ndarray, unit: np.ndarray) -> tuple[np.ndarray, ...]:
-    mean, variance, nonzero, size = np.zeros((4, x.shape[1]))
-    for rows in _blocks(x):
-        block = x[rows] / unit
-        mean += share[rows] @ block
-        size += share[rows] @ abs(block)
-        nonzero += share[rows] @ (block != 0).astype(float)
-    for rows in _blocks(x):
-        variance += share[rows] @ (x[rows] / unit - mean) ** 2
-    return mean, variance, nonzero, size
+def _dense_sums(x: np.ndarray, weight: np.ndarray, unit: np.ndarray) -> tuple[np.ndarray, ...]:
+    values, total = x / unit, weight.sum()
+    rough = weight.astype(np.float32)  # These two only choose a scale.
+    nonzero = rough @ (x != 0).astype(np.float32) / total
+    size = rough @ np.abs(values, dtype=np.float32) / total
+    values -= (mean := weight @ values / total)
+    return mean, weight @ np.square(values, out=values) / total, nonzero, size
 
 
-def _sparse_sums(x: Any, share: np.ndarray, unit: np.ndarray) -> tuple[np.ndarray, ...]:
+def _sparse_sums(x: Any, weight: np.ndarray, unit: np.ndarray) -> tuple[np.ndarray, ...]:
     def total(values: np.ndarray) -> np.ndarray:
-        return share @ scipy.sparse.csr_array((values, x.indices, x.indptr), x.shape)
+        return (
+            weight @ scipy.sparse.csr_array((values, x.indices, x.indptr), x.shape) / weight.sum()
+        )
 
     data = x.data / unit[x.indices]
     mean, size, nonzero = total(data), total(abs(data)), total(np.ones_like(data))

@@ -18,14 +18,15 @@ def to_inference_data(
     models: Iterable[Any],
     *,
     held_out: bool,
+    chains: int = 1,
     dims: Mapping[str, Sequence[str]] | None = None,
     coords: Mapping[str, Any] | None = None,
 ) -> Any:
     """Put draws into an ``InferenceData`` on ArviZ 0.x, and into a ``DataTree`` on 1.x.
 
-    Draws from a guide are independent, so they become one chain. LOO cannot see that `models`
-    fitted their weights as points, and would just repeat the training fit, so such models export
-    a log-likelihood only for rows that were `held_out`.
+    The draws are those of so many `chains`, end to end; a guide's are independent, and one chain.
+    LOO cannot see that `models` fitted their weights as points, and would just repeat the training
+    fit, so such models export a log-likelihood only for rows that were `held_out`.
     """
     parts = (part for model in models for part in parts_of(model))
     is_honest = held_out or all(getattr(part, "occam", True) for part in parts)
@@ -37,7 +38,7 @@ def to_inference_data(
         "log_likelihood": posterior.log_likelihood if is_honest else {},
     }
     groups = {
-        group: {name: _numeric(draws)[np.newaxis] for name, draws in arrays.items()}
+        group: {name: _numeric(v).reshape(chains, -1, *v.shape[1:]) for name, v in arrays.items()}
         for group, arrays in sampled.items()
         if arrays
     }
