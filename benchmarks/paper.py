@@ -60,7 +60,7 @@ def stock_svi(train: Any, validation: Any) -> Fitted:
     for _ in range(2000):
         svi.step(train.x, train.y)
     # With no values to replay, it predicts from the parameters as they stand.
-    return from_posterior(Posterior(model, guide, {}, ["y"]))
+    return from_posterior(Posterior(model, guide))
 
 
 def schedule(start: float, half_life: float, n_rows: int) -> Any:

@@ -1,11 +1,12 @@
 """Standard dropout."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch import Tensor
 
 from pyro_dropout._core.masks import MaskSite
+from pyro_dropout._core.params import parts_of
 from pyro_dropout.guides._base import MaskGuide
 from pyro_dropout.guides._rates import as_keep_prob
 
@@ -29,8 +30,30 @@ class FixedGuide(MaskGuide):
     {'z': tensor([0.8000, 0.8000])}
     """
 
+    #: Whether these probabilities are a copy of some that were learned.
+    _were_learned = False
+
     def __init__(self, model: Callable[..., Any], keep_prob: Any = 0.5, **options: Any) -> None:
         super().__init__(model, init_keep_prob=keep_prob, **options)
 
     def site_keep_prob(self, site: MaskSite) -> Tensor:
         return as_keep_prob("keep_prob", self.init_keep_prob, site, site.shape)
+
+
+def is_set_by_hand(guide: Any) -> bool:
+    """Whether a guide drops at random, at some rate that the data had no say in."""
+    fixed = (part for part in parts_of(guide) if isinstance(part, FixedGuide))
+    rates = (q for part in fixed if not part._were_learned for q in part.keep_prob().values())
+    return any(bool(((q > 0) & (q < 1)).any()) for q in rates)
+
+
+def saved_origin(guide: Any) -> dict[str, bool]:
+    """Return the field by which `restored` knows a guide that was set by hand, if it was."""
+    return {"set_by_hand": True} if is_set_by_hand(guide) else {}
+
+
+def restored(model: Callable[..., Any], keep_prob: Any, saved: Mapping[str, Any]) -> FixedGuide:
+    """Return a guide that stands for a saved one, of whatever family."""
+    guide = FixedGuide(model, keep_prob)
+    guide._were_learned = not saved.get("set_by_hand")
+    return guide

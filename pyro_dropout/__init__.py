@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pyro_dropout._core.masks import MaskSite as MaskSite
+    from pyro_dropout._core.moments import Moments as Moments
     from pyro_dropout._data.design import Stream as Stream
     from pyro_dropout._estimators.base import load as load
     from pyro_dropout._estimators.classifier import DropoutClassifier as DropoutClassifier
@@ -12,6 +14,7 @@ if TYPE_CHECKING:
     from pyro_dropout._evaluation.comparison import compare as compare
     from pyro_dropout._inference.elbo import FastELBO as FastELBO
     from pyro_dropout._inference.loop import fit as fit
+    from pyro_dropout._inference.posterior import Posterior as Posterior
     from pyro_dropout._layers.activations import activate as activate
     from pyro_dropout._layers.linear import MaskedLinear as MaskedLinear
     from pyro_dropout._models.glm import GLM as GLM
@@ -26,7 +29,10 @@ _HOMES = {
     "FastELBO": "_inference.elbo",
     "GLM": "_models.glm",
     "MLP": "_models.mlp",
+    "MaskSite": "_core.masks",
     "MaskedLinear": "_layers.linear",
+    "Moments": "_core.moments",
+    "Posterior": "_inference.posterior",
     "Stream": "_data.design",
     "VAR": "_models.var",
     "activate": "_layers.activations",

@@ -23,10 +23,12 @@ class ParamModule(nn.Module):
         super().__init__()
         self.name = name
 
+    def site_name(self, attribute: str) -> str:
+        return f"pyro_dropout.{self.name}.{attribute}"
+
     def param(self, attribute: str) -> Tensor:
         """Return a parameter as the ``pyro.param`` named ``pyro_dropout.<name>.<attribute>``."""
-        key = f"pyro_dropout.{self.name}.{attribute}"
-        store = pyro.get_param_store()
+        key, store = self.site_name(attribute), pyro.get_param_store()
         if key in store:
             del store[key]
         parameter = getattr(self, attribute)

@@ -72,7 +72,7 @@ def _rescaled(member: Member, factor: float) -> Member:
         if parameter is not None:
             parameter.mul_(factor)
     record: Any = {"losses": old.losses, "elbo": old.elbo, "converged": old.converged}
-    return replace(member, posterior=Posterior(old.model, old.guide, {}, ["y"], **record))
+    return replace(member, posterior=Posterior(old.model, old.guide, **record))
 
 
 @torch.no_grad()

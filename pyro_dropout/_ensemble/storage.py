@@ -19,7 +19,7 @@ from pyro_dropout._tables.columns import Columns
 from pyro_dropout._tables.encoding import Encoding
 from pyro_dropout._tables.scaling import UsedTerms
 from pyro_dropout._tables.targets import Target
-from pyro_dropout.guides import FixedGuide
+from pyro_dropout.guides._fixed import restored, saved_origin
 from pyro_dropout.likelihoods._registry import describe, rebuild
 
 State = dict[str, Any]
@@ -127,6 +127,7 @@ def _member_state(member: Member) -> State:
         "keep_prob": to_arrays(posterior.keep_prob()),
         "components": rotation and to_arrays({key: getattr(rotation, key) for key in _COMPONENTS}),
         "losses": np.array(posterior.losses),
+        **saved_origin(posterior.guide),
         "elbo": float(posterior.elbo),
         "converged": bool(posterior.converged),
     }
@@ -142,8 +143,8 @@ def _member(state: State, encoding: Encoding) -> Member:
     if is_divided:
         model.linear.slab.divide(torch.from_numpy(encoding.slabs))
     model.to(next(iter(parameters.values())).dtype).load_state_dict(parameters)
-    guide = FixedGuide(model, to_tensors(state["keep_prob"]))
+    guide = restored(model, to_tensors(state["keep_prob"]), state)
     record = {key: state[key] for key in ("elbo", "converged")}
-    posterior = Posterior(model, guide, {}, ["y"], losses=state["losses"].tolist(), **record)
+    posterior = Posterior(model, guide, losses=state["losses"].tolist(), **record)
     rotation = state["components"] and Components(**to_tensors(state["components"]))
     return Member(posterior, state["kind"], state["weight"], rotation)

@@ -50,7 +50,8 @@ def to_arviz(system: System, runs: Sequence[Run], count: int, held_out: bool, se
         "time": _times(runs, places + units.transforms.depth),
     }
     draws = Draws(*fitted, pointwise, {"y": observed}), Draws(*unfitted)
-    return to_inference_data(*draws, [model], held_out=held_out, dims=dims, coords=coords)
+    pair = [model, system.guide]
+    return to_inference_data(*draws, pair, held_out=held_out, dims=dims, coords=coords)
 
 
 def _parameters(system: System, draws: Draws) -> dict[str, np.ndarray]:

@@ -125,7 +125,7 @@ def to_arviz(fit: TableFit, data: UserData, count: int, held_out: bool, seed: in
             outcomes(observed),
         ),
         Draws(parameters(prior, unfitted), outcomes(prior.pop("y"))),
-        [member.model for member in fit.mixture.members],
+        [part for m in fit.mixture.members for part in (m.model, m.posterior.guide)],
         held_out=held_out,
         dims=dims,
         coords=coords,

@@ -8,14 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pyro_dropout._core.notices import warn
 from pyro_dropout._core.params import parts_of
 from pyro_dropout._inference.draws import Draws
+from pyro_dropout.guides._fixed import is_set_by_hand
 
 
 def to_inference_data(
     posterior: Draws,
     prior: Draws,
-    models: Iterable[Any],
+    fitted: Iterable[Any],
     *,
     held_out: bool,
     chains: int = 1,
@@ -25,17 +27,17 @@ def to_inference_data(
     """Put draws into an ``InferenceData`` on ArviZ 0.x, and into a ``DataTree`` on 1.x.
 
     The draws are those of so many `chains`, end to end; a guide's are independent, and one chain.
-    LOO cannot see that `models` fitted their weights as points, and would just repeat the training
-    fit, so such models export a log-likelihood only for rows that were `held_out`.
+    `fitted` holds the models and the guides behind them. Where those would make LOO wrong, the
+    log-likelihood is exported only for rows that were `held_out`, and the posterior's attribute
+    "log_likelihood_withheld" says why.
     """
-    parts = (part for model in models for part in parts_of(model))
-    is_honest = held_out or all(getattr(part, "occam", True) for part in parts)
+    refusal = None if held_out or not posterior.log_likelihood else _refuse_loo(list(fitted))
     sampled = {
         "posterior": posterior.latent,
         "prior": prior.latent,
         "posterior_predictive": posterior.predicted,
         "prior_predictive": prior.predicted,
-        "log_likelihood": posterior.log_likelihood if is_honest else {},
+        "log_likelihood": {} if refusal else posterior.log_likelihood,
     }
     groups = {
         group: {name: _numeric(v).reshape(chains, -1, *v.shape[1:]) for name, v in arrays.items()}
@@ -50,9 +52,27 @@ def to_inference_data(
     }
     arviz = _import_arviz()
     if arviz.__version__.startswith("0."):
-        return arviz.from_dict(**groups, **labels)
-    # Given here, so that the user's rcParams cannot change what the first two axes mean.
-    return arviz.from_dict(groups, sample_dims=["chain", "draw"], **labels)
+        data = arviz.from_dict(**groups, **labels)
+    else:  # The sample_dims are given, so that the user's rcParams cannot change them.
+        data = arviz.from_dict(groups, sample_dims=["chain", "draw"], **labels)
+    if refusal and "posterior" in groups:
+        data["posterior"].attrs["log_likelihood_withheld"] = refusal
+    return data
+
+
+def _refuse_loo(fitted: list[Any]) -> str | None:
+    """LOO reweights the draws as if they came from the posterior. Say why these do not."""
+    advice = "Use pyro_dropout.compare, which refits, or pass held-out rows with held_out=True."
+    if not all(getattr(part, "occam", True) for owner in fitted for part in parts_of(owner)):
+        return f"LOO cannot see weights that were fitted as points, as with occam=False. {advice}"
+    if any(map(is_set_by_hand, fitted)):
+        reason = (
+            "The log-likelihood is left out: masks at fixed keep probabilities are no posterior, "
+            f"and LOO would be far too low. {advice}"
+        )
+        warn(reason)
+        return reason
+    return None
 
 
 def _numeric(values: Any) -> NDArray[Any]:

@@ -17,6 +17,7 @@ from pyro_dropout._inference.placing import check_same_rows, place, whole_size
 from pyro_dropout._inference.posterior import Posterior, stream_scales
 from pyro_dropout._inference.problem import Problem
 from pyro_dropout._inference.running import Run, check_finite
+from pyro_dropout._inference.user_code import check_pair
 from pyro_dropout.guides import MaskGuide
 
 
@@ -107,8 +108,7 @@ def fit(
     >>> int(posterior.keep_prob()["z"].argmax())
     0
     """
-    if isinstance(guide, type):
-        raise TypeError(f"guide must be built on the model: pass {guide.__name__}(model).")
+    check_pair(model, guide)
     options = Options(
         method, optim, rate_optim, batch_size, num_particles, delta, alternate, warmup
     )
@@ -140,8 +140,9 @@ def fit(
             elbo, values = problem.results()
             problem.release()
         check_finite(elbo, len(run.losses))
-    outcome: dict[str, Any] = {"losses": run.losses, "elbo": elbo, "converged": run.converged}
-    posterior = Posterior(model, guide, values, problem.outcomes, **outcome)
+    posterior = Posterior(model, guide, losses=run.losses, elbo=elbo, converged=run.converged)
+    posterior.params = {name: value.detach().clone() for name, value in values.items()}
+    posterior._outcomes = problem.outcomes
     posterior._scales = stream_scales(args, kwargs)
     return posterior
 

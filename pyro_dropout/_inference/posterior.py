@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from pyro.poutine.util import site_is_subsample
+from pyro import poutine
+from pyro.poutine.util import prune_subsample_sites, site_is_subsample
 from torch import Tensor
 
 from pyro_dropout._core.checks import check_choice, check_count
-from pyro_dropout._core.masks import DropVariance, trace_with_means
+from pyro_dropout._core.masks import DropVariance, is_data, trace_with_means
 from pyro_dropout._core.params import ReplayParams, parts_of
 from pyro_dropout._core.protocols import DeclaresMasks, HasRates, prepared
 from pyro_dropout._core.runtime import isolated
@@ -27,13 +28,22 @@ from pyro_dropout._inference.draws import (
     outcome_mean,
 )
 from pyro_dropout._inference.export import to_inference_data
+from pyro_dropout._inference.frozen import current_values
+from pyro_dropout._inference.user_code import check_pair
+from pyro_dropout._models.base import TableModel
 
 
 class Posterior:
-    """What `fit` returns. Later fits of the same model or guide do not change it.
+    """A model and its guide, frozen at their present values. Later training does not change it.
 
-    Its methods take the model's own arguments, and a `seed` for their draws: None draws from
-    torch's global generator.
+    `fit` returns one. After an ``SVI`` loop of your own, make one yourself. Its methods take the
+    model's own arguments, and a `seed` for their draws: None draws from torch's global generator.
+
+    Parameters
+    ----------
+    model, guide : callable
+    losses, elbo, converged : optional
+        A record of the training, which is only kept.
 
     Attributes
     ----------
@@ -46,24 +56,39 @@ class Posterior:
     elbo : float
         The bound F on the training data, without the prior on pi.
     converged : bool
-        Whether the stopping rule was met.
+        Whether a stopping rule was met.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from pyro.infer import SVI, TraceGraph_ELBO
+    >>> from pyro.optim import Adam
+    >>> from pyro_dropout import GLM, Posterior
+    >>> from pyro_dropout.guides import FORGuide
+    >>> x, model = torch.randn(100, 3), GLM(3)
+    >>> guide = FORGuide(model)
+    >>> svi = SVI(model, guide, Adam({"lr": 0.03}), TraceGraph_ELBO())
+    >>> losses = [svi.step(x, x[:, 0] > 0) for _ in range(5)]
+    >>> Posterior(model, guide).predict(x).shape
+    torch.Size([100])
     """
 
     def __init__(
         self,
         model: Callable[..., Any],
         guide: Callable[..., Any],
-        params: Mapping[str, Tensor],
-        outcomes: Sequence[str],
         *,
         losses: Sequence[float] = (),
         elbo: float = float("nan"),
-        converged: bool = True,
+        converged: bool = False,
     ) -> None:
+        check_pair(model, guide)
         self.model, self.guide = model, guide
-        self.params = {name: value.detach().clone() for name, value in params.items()}
+        with isolated(None):
+            self.params = current_values(model, guide)
         self.losses, self.elbo, self.converged = list(losses), elbo, converged
-        self._outcomes = list(outcomes)
+        # What a call would tell, and a model of ours says at once.
+        self._outcomes = [model.likelihood.name] if isinstance(model, TableModel) else []
         self._scales: list[np.ndarray] = []
 
     def __repr__(self) -> str:
@@ -111,7 +136,7 @@ class Posterior:
         method = method or getattr(self.model, "predict_method", "sample")
         check_choice("method", method, ("gaussian", "mean_mask", "sample"))
         check_count("num_samples", num_samples)
-        name = self._outcome()
+        name = self._outcome(args, kwargs)
         with self.replay(seed), DropVariance() if method == "mean_mask" else nullcontext():
             if method == "sample":
                 passes = draw(self, args, kwargs, num_samples)
@@ -127,7 +152,7 @@ class Posterior:
         It is log E[p(y | x, z, w)], by the default method of `predict`. Row weights play no part.
         """
         check_count("num_samples", num_samples)
-        name = self._outcome()
+        name = self._outcome(args, kwargs)
         with self.replay(seed):
             if getattr(self.model, "predict_method", None) == "gaussian":
                 site = next(outcome_sites(self, args, kwargs))
@@ -146,6 +171,8 @@ class Posterior:
         *args: Any,
         num_samples: int = 1000,
         held_out: bool = False,
+        coords: Mapping[str, Any] | None = None,
+        dims: Mapping[str, Sequence[str]] | None = None,
         seed: int | None = 0,
         **kwargs: Any,
     ) -> Any:
@@ -156,23 +183,36 @@ class Posterior:
         Parameters
         ----------
         held_out : bool
-            Whether these rows took no part in the fit. With ``occam=False`` LOO cannot see that
-            theta was fitted, and would just repeat the training fit, so such a model exports
-            its pointwise log-likelihood only for held-out rows.
+            Whether these rows took no part in the fit. LOO is wrong with ``occam=False`` and
+            under a `FixedGuide`, so those export a pointwise log-likelihood only for such rows.
+        coords, dims : dict, optional
+            Labels, as ArviZ takes them: ``coords={"input": names}, dims={"z": ["input"]}``.
         """
         check_count("num_samples", num_samples)
         with self.replay(seed):
             fitted = join(draw(self, args, kwargs, num_samples))
             prior = join(draw(self, args, kwargs, num_samples, prior=True))
-        return to_inference_data(fitted, prior, [self.model], held_out=held_out)
+        pair = [self.model, self.guide]
+        return to_inference_data(fitted, prior, pair, held_out=held_out, dims=dims, coords=coords)
 
-    def _outcome(self) -> str:
-        if len(self._outcomes) != 1:
+    def _outcome_names(self, args: Any, kwargs: Any) -> list[str]:
+        """Return the observed sites; in a call without y, those that the guide does not draw."""
+        if self._outcomes:
+            return self._outcomes
+        with self.replay():
+            guided = poutine.trace(self.guide).get_trace(*args, **kwargs)
+            trace = poutine.trace(poutine.replay(self.model, guided)).get_trace(*args, **kwargs)
+        self._outcomes = [name for name, site in trace.nodes.items() if is_data(site)]
+        latent = prune_subsample_sites(trace).stochastic_nodes
+        return self._outcomes or [name for name in latent if name not in guided]
+
+    def _outcome(self, args: Any, kwargs: Any) -> str:
+        if len(names := self._outcome_names(args, kwargs)) != 1:
             raise ValueError(
-                f"This needs a model with one observed site, and this one has {self._outcomes}. "
+                f"This needs a model with one observed site, and this one has {names}. "
                 "Use Predictive inside `with posterior.replay():`."
             )
-        return self._outcomes[0]
+        return names[0]
 
     def _check_scales(self, args: Any, kwargs: Any) -> None:
         """A stream that is standardised by its own rows would shift every prediction."""
@@ -196,16 +236,15 @@ def draw(
         ReplayParams(posterior.params)(part) for part in (posterior.model, posterior.guide)
     )
     call = prepared(posterior.model, args, kwargs)
-    return draw_in_passes(
-        model, None if prior else guide, posterior._outcomes, call, num_samples, vectorised
-    )
+    outcomes = posterior._outcome_names(args, kwargs)
+    return draw_in_passes(model, None if prior else guide, outcomes, call, num_samples, vectorised)
 
 
 def outcome_sites(
     posterior: Posterior, args: Any, kwargs: Any, num_samples: int = 1
 ) -> Iterator[Any]:
     """Yield the outcome's site with the masks at their means, for each draw of the rest."""
-    name = posterior._outcome()
+    name = posterior._outcome(args, kwargs)
     posterior._check_scales(args, kwargs)
     for _ in range(num_samples):
         trace, guide_trace = trace_with_means(

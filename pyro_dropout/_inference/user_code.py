@@ -32,3 +32,10 @@ def warn_of_untrained(model: Any, params: list[Tensor]) -> None:
             f"fit will not train {names[0]!r}, which is not a pyro.param. Register its module with "
             "pyro.module in the model, or mark it as fixed with requires_grad_(False)."
         )
+
+
+def check_pair(model: Any, guide: Any) -> None:
+    if isinstance(guide, type):
+        raise TypeError(f"guide must be built on the model: pass {guide.__name__}(model).")
+    if not (callable(model) and callable(guide)):
+        raise TypeError("The model and the guide must both be callable, as Pyro's are.")

@@ -19,7 +19,7 @@ from pyro_dropout._series.reading import Columns, Run
 from pyro_dropout._series.responses import orthogonal_impulses, responses
 from pyro_dropout._series.training import Standard
 from pyro_dropout._series.transforms import Transforms, by_shock, by_spread
-from pyro_dropout.guides import FixedGuide
+from pyro_dropout.guides._fixed import restored, saved_origin
 
 #: The most numbers that draws of the weights may take up. Beyond it, more paths share a draw.
 MOST_CELLS = 8_000_000
@@ -96,7 +96,7 @@ class System:
         self.model.load_state_dict(to_tensors(state["parameters"]))
         for name, value in to_tensors(state["joint"]).items():
             setattr(self.model.linear, name, value)
-        self.guide = FixedGuide(self.model, to_tensors(state["keep_prob"]))
+        self.guide = restored(self.model, to_tensors(state["keep_prob"]), state)
         self.varies = torch.tensor(self.units.series.varies)
 
     @classmethod
@@ -108,6 +108,7 @@ class System:
             "model": arguments,
             "parameters": to_arrays(model.state_dict()),
             "joint": to_arrays({name: value for name, value in joint.items() if value is not None}),
+            **saved_origin(guide),
             "keep_prob": to_arrays(guide.keep_prob()),
             "units": units.state(),
             "n_rows": n_rows,

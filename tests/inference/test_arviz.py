@@ -4,8 +4,8 @@ import arviz as az
 import numpy as np
 import pytest
 
-from pyro_dropout import fit
-from pyro_dropout.guides import FORGuide
+from pyro_dropout import DropoutRegressor, DropoutVAR, FastELBO, Posterior, fit, load
+from pyro_dropout.guides import FixedGuide, FORGuide
 from tests import arviz_versions, cases
 
 
@@ -65,3 +65,43 @@ def test_without_y_there_are_only_predictions():
     data = posterior.to_arviz(x[:4], num_samples=5)
     assert data["posterior_predictive"]["y"].shape == (1, 5, 4)
     assert not hasattr(data, "observed_data")
+
+
+def test_a_loop_of_ones_own_reaches_arviz_with_labels():
+    x, y = cases.simulate("normal", 60, 3)
+    model = cases.make_glm("normal", 3)
+    guide = FORGuide(model)
+    cases.train(model, guide, FastELBO(), x, y, steps=10)
+    posterior, keep = Posterior(model, guide), guide.keep_prob()["z"]
+    before = posterior.predict(x)
+    cases.train(model, guide, FastELBO(), x, y, steps=3)
+    assert posterior.predict(x).equal(before)
+    assert posterior.keep_prob()["z"].equal(keep)
+    labels = {"coords": {"input": ["a", "b", "c"]}, "dims": {"z": ["input"]}}
+    data = posterior.to_arviz(x, y, num_samples=20, **labels)
+    assert list(az.summary(data, var_names=["z"], kind="stats").index) == ["z[a]", "z[b]", "z[c]"]
+
+
+def test_fixed_keep_probabilities_withhold_loo_and_say_why():
+    x, y = cases.simulate("normal", 60, 3)
+    model = cases.make_glm("normal", 3)
+    posterior = fit(model, FixedGuide(model), x, y)
+    with pytest.warns(UserWarning, match="no posterior"):
+        data = posterior.to_arviz(x, y, num_samples=5)
+    assert not hasattr(data, "log_likelihood")
+    assert "compare" in data["posterior"].attrs["log_likelihood_withheld"]
+    assert hasattr(posterior.to_arviz(x, y, num_samples=5, held_out=True), "log_likelihood")
+    keeps_all = fit(model, FixedGuide(model, 1.0), x, y)
+    assert hasattr(keeps_all.to_arviz(x, y, num_samples=5), "log_likelihood")
+
+
+@pytest.mark.filterwarnings("ignore:The log-likelihood is left out")
+@pytest.mark.parametrize("guide", ["for", "fixed"])
+@pytest.mark.parametrize("kind", [DropoutRegressor, DropoutVAR])
+def test_a_saved_estimator_keeps_or_withholds_loo_as_it_did(kind, guide, tmp_path):
+    x, y = (values.numpy() for values in cases.simulate("normal", 60, 2))
+    data = (x, y) if kind is DropoutRegressor else (x,)
+    estimator = kind(guide=guide).fit(*data)
+    estimator.save(tmp_path / "model.pdo")
+    for one in (estimator, load(tmp_path / "model.pdo")):
+        assert hasattr(one.to_arviz(*data, num_samples=5), "log_likelihood") == (guide == "for")

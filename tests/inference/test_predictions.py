@@ -24,7 +24,7 @@ def frozen(likelihood, occam, n_rows=6, **options):
     x, y = cases.simulate(likelihood, n_rows, 4, n_outputs=options.get("n_outputs", 1))
     model = cases.make_glm(likelihood, 4, occam, **options)
     cases.scatter(model, spread=0.4)
-    return Posterior(model, FixedGuide(model, KEEP), {}, ["y"]), x, y
+    return Posterior(model, FixedGuide(model, KEEP)), x, y
 
 
 @torch.no_grad()
@@ -157,7 +157,7 @@ def test_an_outcome_with_no_formula_for_its_mean_is_averaged_over_draws():
         )
         pyro.sample("y", squashed, obs=y)
 
-    posterior = Posterior(model, FixedGuide(model, 1.0), {}, ["y"])
+    posterior = Posterior(model, FixedGuide(model, 1.0))
     assert posterior.predict(num_samples=20) == pytest.approx(stats.logistic.cdf(1), abs=0.005)
 
 

@@ -173,7 +173,7 @@ def test_the_export_is_the_mean_mask_without_the_dropped_units(sizes, activation
         assign(layer.bias, torch.randn(layer.n_out))
         keep[layer.name][1::2] = 0
     x, plain = torch.randn(7, 3), model.to_sequential(keep)
-    expected = Posterior(model, FixedGuide(model, keep), {}, ["y"]).predict(x, method="mean_mask")
+    expected = Posterior(model, FixedGuide(model, keep)).predict(x, method="mean_mask")
     torch.testing.assert_close(plain(x)[:, 0], expected)
     assert [part.out_features for part in plain[:-1:2]] == [(size + 1) // 2 for size in sizes]
 
