@@ -130,7 +130,7 @@ def fit(
         "thousands_points": table.thousands_points,
         "percentages": sorted(table.percentages.intersection(X.columns)),
     }
-    model._fitted.extras.update(extras)
+    model._fit_record.extras.update(extras)
     say(model.notices_, most=MOST_NOTICES)
     # The model is saved first, so that a closed pipe or an interrupted report does not lose it.
     if out:
@@ -143,7 +143,7 @@ def fit(
         notes = [f"The data are from {table.name}.", *table.notices.texts()]
         model.report(X, y, report, cv=folds, groups=groups, fdr=fdr, notes=notes, **per_row)
         say([f"Wrote the report to {report}."])
-    click.echo(findings(model._fitted, len(y), fdr, settings["always_keep"]))
+    click.echo(findings(model._fit_record, len(y), fdr, settings["always_keep"]))
 
 
 def _inputs(table: "Table", examples: "Examples", names: tuple[str, ...]) -> list[str]:

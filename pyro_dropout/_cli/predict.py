@@ -47,14 +47,14 @@ def predict(
     fitted = load(model)
     if hasattr(fitted, "forecast"):
         raise BadInput(f"{model} is a model of series, which has no rows to predict.")
-    remembered = fitted._fitted.extras
+    remembered = fitted._fit_record.extras
     reading["missing"] = (*reading["missing"], *remembered.get("missing", ()))
     table = options.read(data, **reading)
     table.thousands_points = remembered.get("thousands_points", False)
     names = fitted.columns_.names
     X = files.for_predict(table, names, fitted.columns_.levels)
     copied = files.identifiers(table, names, keep)
-    if exposure and fitted._fitted.encoding.target.likelihood.link != "log":
+    if exposure and fitted._fit_record.encoding.target.likelihood.link != "log":
         raise BadInput(f"--exposure is for counts, and {model} is not a model of counts.")
     if exposure := exposure or remembered.get("exposure"):
         exposure = table.find(exposure, "the exposure of each count")

@@ -19,7 +19,7 @@ class Estimator(BaseEstimator, Generic[Record]):
     _record: Record
 
     @property
-    def _fitted(self) -> Record:
+    def _fit_record(self) -> Record:
         check_is_fitted(self)
         return self._record
 

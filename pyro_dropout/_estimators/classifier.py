@@ -58,7 +58,7 @@ class DropoutClassifier(ClassifierMixin, TableEstimator):
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logarithms of `predict_proba`."""
-        return self._fitted.class_log_prob(X)
+        return self._fit_record.class_log_prob(X)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return the log-odds of the second class, or for more classes their log-probabilities."""
@@ -68,5 +68,5 @@ class DropoutClassifier(ClassifierMixin, TableEstimator):
     def log_density(self, X: Any, y: Any) -> np.ndarray:
         """Return the log-probability of each row's label, shaped ``(n_rows,)``."""
         log_prob = self.predict_log_proba(X)
-        numbers = self._fitted.encoding.target.read(y, len(log_prob)).astype(int)
+        numbers = self._fit_record.encoding.target.read(y, len(log_prob)).astype(int)
         return np.take_along_axis(log_prob, numbers, axis=1)[:, 0]

@@ -71,7 +71,7 @@ class DropoutRegressor(RegressorMixin, TableEstimator):
 
     def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """Return E[y], shaped ``(n_rows,)``, or ``(n_rows, k)`` for several targets."""
-        return self._fitted.encoding.target.squeeze(self._fitted.mean(X, offset))
+        return self._fit_record.encoding.target.squeeze(self._fit_record.mean(X, offset))
 
     def predict_interval(
         self, X: Any, level: float = 0.9, *, offset: Any = None
@@ -81,12 +81,14 @@ class DropoutRegressor(RegressorMixin, TableEstimator):
         For counts the ends are counts and belong to the interval, which so covers at least `level`.
         """
         check_fraction("level", level)
-        lower, upper = self._fitted.encoding.target.squeeze(self._fitted.interval(X, level, offset))
+        lower, upper = self._fit_record.encoding.target.squeeze(
+            self._fit_record.interval(X, level, offset)
+        )
         return lower, upper
 
     def log_density(self, X: Any, y: Any, *, offset: Any = None) -> np.ndarray:
         """Return each row's predictive log-density, in the user's units, shaped ``(n_rows,)``."""
-        return self._fitted.log_density(X, y, offset)
+        return self._fit_record.log_density(X, y, offset)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return R squared."""

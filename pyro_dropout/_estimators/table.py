@@ -121,7 +121,7 @@ class TableEstimator(Estimator[TableFit]):
         seed = int(workers.first(torch.tensor(seed_of(self.random_state))))
         task = replace(task, occam=self.occam, seed=seed, options=options)
         if self.checkpoint is not None:
-            task = with_checkpoints(task, self.get_params(deep=False), workers)
+            task = with_checkpoints(task, self.checkpoint, self.get_params(deep=False), workers)
         # Even building a model goes through Pyro's handlers, which another thread may have set.
         with isolated(task.seed):
             if is_network:
@@ -137,7 +137,6 @@ class TableEstimator(Estimator[TableFit]):
         is_network = sizes is not None and not (isinstance(sizes, Sized) and len(sizes) == 0)
         if not callable(self.guide):
             check_choice("guide", self.guide, ("ensemble", *GUIDES))
-        check_choice("method", self.method, ("fast", "score"))
         for name in ("occam", "fit_intercept", "prune", "per_weight", "distributed"):
             check_flag(name, value := getattr(self, name))
             if value and name in ("prune", "per_weight") and not is_network:
@@ -170,16 +169,16 @@ class TableEstimator(Estimator[TableFit]):
 
     @property
     def term_names_(self) -> list[str]:
-        return self._fitted.encoding.columns.term_names()
+        return self._fit_record.encoding.columns.term_names()
 
     @property
     def notices_(self) -> list[str]:
-        return findings.notices(self._fitted)
+        return findings.notices(self._fit_record)
 
     @property
     def unit_keep_prob_(self) -> list[np.ndarray]:
         """The keep probabilities of the units of `model_`: an array for each hidden layer."""
-        lead = self._fitted.members[0]
+        lead = self._fit_record.members[0]
         if lead.is_linear:
             raise AttributeError("A linear model has no units: fit with hidden_layer_sizes.")
         layers = lead.model.unit_keep_prob(lead.posterior.keep_prob())
@@ -192,7 +191,7 @@ class TableEstimator(Estimator[TableFit]):
         to matter than not, and a group counts as one finding. `always_keep` columns are in the
         list, but do not count towards `fdr`.
         """
-        return findings.select(self._fitted, fdr)
+        return findings.select(self._fit_record, fdr)
 
     def credible_sets(self, level: float = 0.95) -> pd.DataFrame:
         """Return a row for each finding of the form "one of these inputs matters".
@@ -204,8 +203,8 @@ class TableEstimator(Estimator[TableFit]):
             set holds the effect, at least `level`; and ``purity``, the least absolute correlation
             between two members. Sets with a purity under 0.5 are left out.
         """
-        table = findings.sets(self._fitted, level)
-        members = [findings.names(self._fitted, positions) for positions in table["members"]]
+        table = findings.sets(self._fit_record, level)
+        members = [findings.names(self._fit_record, positions) for positions in table["members"]]
         return table.assign(members=pd.Series(members, dtype=object))
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
@@ -222,7 +221,7 @@ class TableEstimator(Estimator[TableFit]):
             the average of all classes. Networks have no effects, and fits that `select` refuses
             have no intervals.
         """
-        return findings.summary(self._fitted, level)
+        return findings.summary(self._fit_record, level)
 
     def to_sequential(
         self, *, threshold: float = 0.2, dtype: torch.dtype = torch.float32
@@ -257,7 +256,7 @@ class TableEstimator(Estimator[TableFit]):
         >>> plain[0].in_features, plain[0].out_features < 20
         (3, True)
         """
-        return plain.to_sequential(self._fitted, threshold, dtype)
+        return plain.to_sequential(self._fit_record, threshold, dtype)
 
     def to_arviz(
         self,
@@ -300,8 +299,8 @@ class TableEstimator(Estimator[TableFit]):
         (1, 1000, 3)
         """
         check_count("num_samples", num_samples)
-        data = UserData.read(self._fitted, X, y, sample_weight, offset)
-        return to_arviz(self._fitted, data, num_samples, held_out, seed_of(self.random_state))
+        data = UserData.read(self._fit_record, X, y, sample_weight, offset)
+        return to_arviz(self._fit_record, data, num_samples, held_out, seed_of(self.random_state))
 
     def report(
         self,
@@ -337,7 +336,7 @@ class TableEstimator(Estimator[TableFit]):
         from pyro_dropout._evaluation.report.table import write_table_report
         from pyro_dropout._evaluation.table_page import page_results
 
-        fit, notes = self._fitted, [notes] if isinstance(notes, str) else notes
+        fit, notes = self._fit_record, [notes] if isinstance(notes, str) else notes
         check_fraction("fdr", fdr)
         if not os.path.isdir(folder := os.path.dirname(os.path.abspath(path))):
             raise FileNotFoundError(f"There is no folder {folder} for the report.")
@@ -347,7 +346,7 @@ class TableEstimator(Estimator[TableFit]):
 
     def _refit(self, rows: Part) -> TableFit:
         copy = clone_for_fold(self).set_params(progress=False)
-        return copy.fit(rows.X, rows.y, **rows.extra)._fitted
+        return copy.fit(rows.X, rows.y, **rows.extra)._fit_record
 
     def _get_state(self) -> dict[str, Any]:
         where_it_ran = {"device": "cpu", "distributed": False, "checkpoint": None}
@@ -359,10 +358,10 @@ class TableEstimator(Estimator[TableFit]):
             )
             parameters["guide"] = "for"
         for name in ("random_state", "likelihood"):  # The record has the latter.
-            if isinstance(parameters[name], (np.random.RandomState, Likelihood)):
+            if isinstance(getattr(self, name), (np.random.RandomState, Likelihood)):
                 parameters[name] = None
         saved = {name: _plain(value) for name, value in parameters.items()}
-        return {"parameters": saved, **table_state(self._fitted)}
+        return {"parameters": saved, **table_state(self._fit_record)}
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:

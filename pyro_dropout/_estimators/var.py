@@ -154,7 +154,6 @@ class DropoutVAR(Estimator[SeriesFit]):
     def _fitter(self, names: Columns, inputs: Columns, seed: int) -> Fitter:
         check_count("lags", self.lags)
         check_choice("likelihood", self.likelihood, ("auto", *HEAVY_TAILS))
-        check_choice("method", self.method, ("fast", "score"))
         check_flag("occam", self.occam)
         check_flag("fit_intercept", self.fit_intercept)
         check_optional_counts(self, "max_steps")
@@ -200,7 +199,7 @@ class DropoutVAR(Estimator[SeriesFit]):
         """Return every source of one series, its own past included, as `edges` lists them."""
         table = self._edge_table()
         targets = table.index // len(self.names_)
-        rows = table[targets == self._fitted.system.units.names.position(name)]
+        rows = table[targets == self._fit_record.system.units.names.position(name)]
         return rows.drop(columns="target").set_index("source")
 
     def plot_edges(self, *, ax: Any = None) -> Any:
@@ -215,10 +214,10 @@ class DropoutVAR(Estimator[SeriesFit]):
 
     def _selecting(self) -> SeriesFit:
         """Return the fit, unless it cannot say which edges matter."""
-        if self._fitted.refusal:
-            raise ValueError(self._fitted.refusal)
-        warn(shared_masks(self._fitted.system.model.mask, len(self.names_)))
-        return self._fitted
+        if self._fit_record.refusal:
+            raise ValueError(self._fit_record.refusal)
+        warn(shared_masks(self._fit_record.system.model.mask, len(self.names_)))
+        return self._fit_record
 
     def forecast(
         self,
@@ -252,7 +251,7 @@ class DropoutVAR(Estimator[SeriesFit]):
             With ``mean``, ``median`` and ``interval(level)``, shaped ``(steps, series)``, and with
             ``paths``, ``index`` and ``plot(name)``.
         """
-        fit, notices = self._fitted, Notices()
+        fit, notices = self._fit_record, Notices()
         seed = self._seed_of_call(steps, num_samples, random_state)
         run = fit.history(history, exog_history, notices)
         forecast = fit.forecast(run, steps, exog_future, num_samples, seed, notices)
@@ -293,7 +292,7 @@ class DropoutVAR(Estimator[SeriesFit]):
             With ``mean``, ``median`` and ``interval(level)``, shaped
             ``(steps + 1, response, impulse)``, and with ``paths`` and ``plot(response, impulse)``.
         """
-        fit, seed = self._fitted, self._seed_of_call(steps, num_samples, random_state)
+        fit, seed = self._fit_record, self._seed_of_call(steps, num_samples, random_state)
         if order is not None and not orth:
             raise ValueError("order applies only to orthogonalised responses: pass orth=True.")
         positions = fit.ordered(order) if orth else None
@@ -319,7 +318,7 @@ class DropoutVAR(Estimator[SeriesFit]):
             With ``mean``, ``median`` and ``interval(level)``, shaped ``(response, steps, impulse)``
             like statsmodels' ``decomp``, and with ``paths``.
         """
-        fit, seed = self._fitted, self._seed_of_call(steps, num_samples, random_state)
+        fit, seed = self._fit_record, self._seed_of_call(steps, num_samples, random_state)
         paths = fit.system.responses(fit.run, steps - 1, fit.ordered(order), num_samples, seed)
         warn(fit.instability)
         return Simulation(variance_shares(paths).numpy(), fit.system.units.names)
@@ -328,7 +327,7 @@ class DropoutVAR(Estimator[SeriesFit]):
         """Check what all three simulations take."""
         check_count("steps", steps)
         check_count("num_samples", num_samples)
-        return self._fitted.seed if random_state is None else seed_of(random_state, 64)
+        return self._fit_record.seed if random_state is None else seed_of(random_state, 64)
 
     def to_arviz(
         self, series: Any, exog: Any = None, *, num_samples: int = 1000, held_out: bool = False
@@ -348,7 +347,7 @@ class DropoutVAR(Estimator[SeriesFit]):
             log-likelihood is exported only then, since LOO cannot see that the weights were fitted.
         """
         check_count("num_samples", num_samples)
-        fit = self._fitted
+        fit = self._fit_record
         return to_arviz(fit.system, fit.read(series, exog), num_samples, held_out, fit.seed)
 
     def report(
@@ -381,13 +380,13 @@ class DropoutVAR(Estimator[SeriesFit]):
         from pyro_dropout._evaluation.series_page import page_results
 
         check_count("steps", steps)
-        fit, notes = self._fitted, [notes] if isinstance(notes, str) else notes
+        fit, notes = self._fit_record, [notes] if isinstance(notes, str) else notes
         fitter = self._fitter(fit.system.units.names, fit.system.units.inputs, fit.seed)
         results = page_results(fit, fit.read(series, exog), fitter, exog_future, steps, notes)
         write_series_report(results, path)
 
     def _get_state(self) -> dict[str, Any]:
-        fit, params = self._fitted, self.get_params()
+        fit, params = self._fit_record, self.get_params()
         if isinstance(given := params["transform"], Mapping | np.ndarray | pd.Series):
             # A file's keys are text, which the names of series need not be.
             textual = isinstance(given, Mapping) and all(type(name) is str for name in given)

@@ -18,13 +18,12 @@ from pyro_dropout.likelihoods._registry import describe
 _FREE = ("checkpoint", "device", "distributed", "max_steps", "progress")
 
 
-def with_checkpoints(task: Task, parameters: dict[str, Any], workers: Workers) -> Task:
+def with_checkpoints(task: Task, named: Any, parameters: dict[str, Any], workers: Workers) -> Task:
     """Number the fits' files in one folder, beside the estimator's `parameters` that order them."""
-    named = parameters["checkpoint"]
     if not isinstance(named, (str, os.PathLike)) or os.path.isfile(named):
         raise ValueError(f"checkpoint must name a folder; got {named!r}.")
     folder, arguments = Path(named), {k: v for k, v in parameters.items() if k not in _FREE}
-    if not isinstance(arguments["random_state"], Integral):
+    if not isinstance(arguments.get("random_state"), Integral):
         arguments["random_state"] = None  # Whatever seed the first run drew holds for the others.
     arguments = json.loads(json.dumps(arguments, default=_plain))
     path = folder / "checkpoint.json"

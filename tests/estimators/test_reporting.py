@@ -178,8 +178,8 @@ def test_the_report_finds_the_signal(case, sentence, fitted, report):
 def test_held_out_forecasts_equal_those_of_refits_by_hand(case, fitted):
     model, y, extra = fitted(case)
     halves = [np.arange(N) % 2 == half for half in (0, 1)]
-    data = UserData.read(model._fitted, X, y, WEIGHT, extra.get("offset"))
-    held = refit(model._fitted, data, Refitter(model._refit, [halves], None, 0), 0.1)
+    data = UserData.read(model._fit_record, X, y, WEIGHT, extra.get("offset"))
+    held = refit(model._fit_record, data, Refitter(model._refit, [halves], None, 0), 0.1)
     seen, unseen = (half & (WEIGHT > 0) for half in halves)
     before, after = (dict.fromkeys(extra, OFFSET[rows]) for rows in (seen, unseen))
     by_hand = clone(model).fit(X[seen], y[seen], sample_weight=WEIGHT[seen], **before)

@@ -7,7 +7,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from pyro_dropout import DropoutClassifier, DropoutRegressor
+from pyro_dropout import DropoutClassifier, DropoutRegressor, load
 
 
 @parametrize_with_checks([DropoutClassifier(), DropoutRegressor()])
@@ -36,3 +36,18 @@ def test_a_failed_fit_leaves_the_last_one_whole(data):
     with pytest.raises(ValueError, match="infinity"):
         model.fit(np.full((200, 3), np.inf), y)
     assert (model.predict(X) == before).all()
+
+
+def test_a_subclass_with_its_own_arguments_fits_and_saves(tmp_path):
+    class Quick(DropoutClassifier):
+        def __init__(self, folder=None):
+            super().__init__(guide="for", checkpoint=folder)
+            self.folder = folder
+
+        def get_params(self, deep=True):
+            return {"guide": self.guide}
+
+    X = np.random.default_rng(0).normal(size=(50, 2))
+    model = Quick(tmp_path / "run").fit(X, X[:, 0] > 0)
+    model.save(tmp_path / "model.pdo")
+    assert load(tmp_path / "model.pdo").predict_proba(X) == pytest.approx(model.predict_proba(X))

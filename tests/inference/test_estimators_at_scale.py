@@ -45,7 +45,7 @@ def test_the_default_on_a_stream_is_the_default_in_memory(tmp_path):
     assert_allclose(a.keep_prob_, b.keep_prob_, atol=0.01)
     assert_allclose(a.predict_proba(stream), b.predict_proba(x), atol=0.005)
     assert (a.notices_, list(a.select())) == (b.notices_, list(b.select()))
-    ours, theirs = (asdict(model._fitted.encoding.used) for model in (a, b))
+    ours, theirs = (asdict(model._fit_record.encoding.used) for model in (a, b))
     for name, value in (theirs.pop("scaling") | theirs).items():
         assert_allclose((ours["scaling"] | ours)[name], value, rtol=1e-6)
 

@@ -86,7 +86,7 @@ def test_select_and_credible_sets_refuse_and_say_why(fitted):
 def test_the_export_is_the_mean_mask_in_the_users_units(fitted):
     x, y, _ = funnel(500, 0)
     standardised = torch.tensor((x - x.mean(0)) / x.std(0))
-    mean_mask = fitted._fitted.members[0].posterior.predict(standardised, method="mean_mask")
+    mean_mask = fitted._fit_record.members[0].posterior.predict(standardised, method="mean_mask")
     expected = y.mean() + y.std() * mean_mask.numpy()[:, None]
     whole, small = (fitted.to_sequential(threshold=value) for value in (0, 0.2))
     np.testing.assert_allclose(run(whole, x), expected, atol=1e-4 * y.std())

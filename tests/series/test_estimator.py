@@ -94,7 +94,7 @@ def test_heavy_tails_are_learned():
 
 
 def test_growth_by_iteration_agrees_with_the_roots(shop_var, monkeypatch):
-    with shop_var._fitted.system.draws(30, 0) as draws:
+    with shop_var._fit_record.system.draws(30, 0) as draws:
         exact = draws.growth()
         monkeypatch.setattr(dynamics, "MOST_EIGENVALUES", 0)
         assert_allclose(draws.growth(), exact, atol=0.01)

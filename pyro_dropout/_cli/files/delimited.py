@@ -16,8 +16,8 @@ from pyro_dropout._cli.files.source import Row
 from pyro_dropout._core.notices import Notices
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-# Not beside a zero: zeros that pad a file would pair with its last line end as UTF-16.
-_LINE_BREAK = re.compile(r"[\r\n](?<!\0[\r\n])[^\0]")
+# Two in a row: a stray zero byte would pair with its neighbour as one character of UTF-16.
+_ASCII = re.compile(r"[\t\n\r -~]{2}")
 _SAMPLE_LINES = 200
 
 
@@ -59,7 +59,7 @@ def _as_utf8(data: bytes, name: str, encoding: str | None, notices: Notices) -> 
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ValueError(
-            f"{name}, line {line}: the text is not {encoding or 'utf-8 or cp1252'}. "
+            f"{name}, line {line}: the text is not {encoding or 'utf-8, utf-16 or cp1252'}. "
             "Name its encoding with --encoding, or save it as UTF-8."
         ) from None
     if codec == "cp1252" and not encoding:
@@ -71,13 +71,14 @@ def _as_utf8(data: bytes, name: str, encoding: str | None, notices: Notices) -> 
 
 
 def _encoding(data: bytes) -> str:
-    """Of the readings that have lines, the one that joins the most bytes into letters.
+    """Of the readings with some ASCII in them, the one that joins the most bytes into letters.
 
     The library's threshold and ranking are made for prose: they refuse tables full of symbols, and
     can put Windows-1252 or UTF-16 above valid UTF-8.
     """
-    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=inf, preemptive_behaviour=False)
-    lengths = {r.encoding: len(str(r)) for r in readings if r.bom or _LINE_BREAK.search(str(r))}
+    found = from_bytes(data, cp_isolation=_ENCODINGS, threshold=inf, preemptive_behaviour=False)
+    readings = (reading for match in found for reading in (match, *match.submatch))
+    lengths = {r.encoding: len(str(r)) for r in readings if r.bom or _ASCII.search(str(r))}
     return min(lengths, key=lengths.__getitem__, default="utf_8")
 
 

@@ -237,3 +237,15 @@ def test_parquet_keeps_its_numbered_categories_and_its_durations(table):
     X = for_fit(table(frame.to_parquet()), "y").X
     assert X["shop"].tolist() == ["3", "1", "2", "1"]
     np.testing.assert_array_equal(X["wait"], seconds)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("end", ["\n", "\r", "\r\n"])
+@pytest.mark.parametrize("cell", ["2", "22", "2\0", "22\0"])
+@pytest.mark.parametrize("more", [0, 300])
+def test_a_tiny_file_or_a_stray_zero_is_not_taken_for_utf_16(encoding, end, cell, more, tmp_path):
+    (tmp_path / "t.csv").write_bytes(
+        end.join(["a,é", f"1,{cell}", *["3,4"] * more, ""]).encode(encoding)
+    )
+    table = read_table(tmp_path / "t.csv")
+    assert (list(table.columns), table.numbers("é")[0]) == (["a", "é"], int(cell.strip("\0")))
