@@ -15,7 +15,6 @@ import numpy as np
 import pandas as pd
 import pyro
 import torch
-from pyro.infer import SVI, TraceGraph_ELBO
 from scipy.special import log_expit
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import roc_auc_score
@@ -50,17 +49,6 @@ def accuracy(log_density: Any) -> float:
 def fast(train: Any, validation: Any, occam: bool = True) -> Fitted:
     model = GLM(1000, occam=occam)
     return from_posterior(fit(model, FORGuide(model), train.x, train.y))
-
-
-def stock_svi(train: Any, validation: Any) -> Fitted:
-    model = GLM(1000)
-    guide = FORGuide(model)
-    elbo = TraceGraph_ELBO(num_particles=16, vectorize_particles=True)
-    svi = SVI(model, guide, pyro.optim.Adam({"lr": 0.03}), elbo)
-    for _ in range(2000):
-        svi.step(train.x, train.y)
-    # With no values to replay, it predicts from the parameters as they stand.
-    return from_posterior(Posterior(model, guide))
 
 
 def schedule(start: float, half_life: float, n_rows: int) -> Any:
@@ -114,7 +102,6 @@ def lasso(train: Any, validation: Any) -> Fitted:
 
 RUNS: dict[str, Callable[[Any, Any], Fitted]] = {
     "fast": fast,
-    "svi": stock_svi,
     "protocol-mle": partial(protocol, family=partial(FixedGuide, keep_prob=1.0)),
     "protocol-fixed": partial(protocol, family=FixedGuide),
     "protocol-uor": partial(protocol, family=UORGuide),

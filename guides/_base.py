@@ -8,17 +8,18 @@ from typing import Any, Self, cast
 import pyro
 import torch
 from pyro import poutine
-from pyro.distributions.util import broadcast_shape
-from pyro.infer.autoguide import AutoGuide
-from pyro.poutine.runtime import get_plates
-from torch import Tensor
+from pyro.infer.autoguide import AutoGuide, AutoGuideList
+from torch import Tensor, nn
 
-from pyro_dropout._core.masks import MaskSite, mask_distribution
+from pyro_dropout._core.composition import Outputs
+from pyro_dropout._core.laws import MaskLaw
+from pyro_dropout._core.masks import MaskSite
 from pyro_dropout._core.protocols import Curvature, DeclaresMasks
 from pyro_dropout._core.runtime import isolated
-from pyro_dropout.guides._baseline import Baselines
+from pyro_dropout.guides._control import Laws, Tangent
 from pyro_dropout.guides._rates import Rates
 from pyro_dropout.guides._sites import choose_masks, find_masks
+from pyro_dropout.guides._steering import Steering, beside, can_steer, sharing_costs
 
 
 class MaskGuide(AutoGuide):
@@ -36,8 +37,8 @@ class MaskGuide(AutoGuide):
     init_keep_prob : float, array or dict of those by site
         Where learned rates start.
     baseline : bool
-        Whether ``TraceGraph_ELBO`` subtracts a decaying average from the cost. Eq. 7 does not,
-        and is far noisier for it.
+        Whether the score-function gradient subtracts a control variate from the cost, for which
+        the guide runs the model once more in each step. Eq. 7 does not, and is far noisier for it.
     logits : bool
         Whether the optimiser steps logits. With False it steps the probabilities themselves, as
         in eq. 7, and they are clipped to [0.001, 0.999].
@@ -57,7 +58,7 @@ class MaskGuide(AutoGuide):
         self.init_keep_prob, self.baseline = init_keep_prob, baseline
         self.rates = Rates(logits)
         self.masks: dict[str, MaskSite] = {}
-        self._baselines = Baselines()
+        self._steering = Steering()
         self._calls_checked: set[Any] = set()
         self._declared = isinstance(model, DeclaresMasks)
         if isinstance(model, DeclaresMasks):
@@ -87,7 +88,7 @@ class MaskGuide(AutoGuide):
 
     def reset_parameters(self) -> None:
         self._rates().reset_parameters()
-        self._baselines = Baselines()
+        self._steering = Steering()
 
     def curvature(self) -> Curvature:
         """Return the Fisher information of each rate, summed over the masks that share it."""
@@ -105,15 +106,46 @@ class MaskGuide(AutoGuide):
         if not self._declared:
             self._inspect_model(args, kwargs)
         plates = self._create_plates(*args, **kwargs)
+        laws = self._laws()
+        if not can_steer(laws):
+            return self._sample(laws, plates)
+        with poutine.trace() as tracer:
+            draws = self._sample(sharing_costs(laws), plates)
+        tangent = Tangent(self.masks, laws)
+        self._steering(
+            self._whole_model(), (args, kwargs), tangent, tracer.trace.nodes, self.baseline
+        )
+        return draws
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # The rates are local in any case, and PyroModule's context fails if Pyro's setting
+        # module_local_params has changed since the guide was made.
+        if self._pyro_params or len(self._modules) > 1 or self._parameters or self._pyro_samples:
+            return super().__call__(*args, **kwargs)
+        return nn.Module.__call__(self, *args, **kwargs)
+
+    def _sample(self, laws: Laws, plates: dict[str, Any]) -> dict[str, Tensor]:
         draws = {}
         for name, site in self.masks.items():
-            probs = self._probs(site)
-            fn = mask_distribution(probs, site.event_dim)
             with ExitStack() as stack:
                 for frame in site.plates:
                     stack.enter_context(plates[frame.name])
-                draws[name] = pyro.sample(name, fn, infer=self._infer(name, fn.batch_shape, probs))
+                fn = laws[name].distribution(site.event_dim)
+                draws[name] = pyro.sample(name, fn, infer={"baseline": {}})  # type: ignore[arg-type]
         return draws
+
+    def _whole_model(self) -> Any:
+        """In an ``AutoGuideList`` this guide's own model may hide the other sites."""
+        master = self.master and self.master()
+        if not isinstance(master, AutoGuideList):
+            return self.model
+        return beside(master.model, [part for part in master if self not in part.modules()])
+
+    def _laws(self) -> dict[str, MaskLaw]:
+        return {name: self._law(site) for name, site in self.masks.items()}
+
+    def _law(self, site: MaskSite) -> MaskLaw:
+        return MaskLaw(self._probs(site))
 
     def _rates(self) -> Rates:
         # Attribute access would have PyroModule register the rates again, under global names.
@@ -136,8 +168,10 @@ class MaskGuide(AutoGuide):
         if call in self._calls_checked:
             return
         # Not AutoGuide's prototype, which in a list insists on the first call's number of rows.
-        with poutine.block():
-            found = find_masks(poutine.trace(self.model).get_trace(*args, **kwargs))
+        with poutine.block(), Outputs() as outputs:
+            trace = poutine.trace(self.model).get_trace(*args, **kwargs)
+        outputs.check(trace)
+        found = find_masks(trace)
         if not self.masks:
             self._adopt(found)
         for name in self.masks.keys() - found.keys():
@@ -149,13 +183,6 @@ class MaskGuide(AutoGuide):
             frame.name: frame for site in self.masks.values() for frame in site.plates
         }
         self._calls_checked.add(call)
-
-    def _infer(self, name: str, batch_shape: torch.Size, probs: Tensor) -> Any:
-        if not (self.baseline and probs.requires_grad):
-            return {}
-        shapes = [(p.size, *[1] * (-p.dim - 1)) for p in get_plates() if p.dim is not None]
-        self._baselines.claim(name, broadcast_shape(batch_shape, *shapes), probs)
-        return {"baseline": {"use_decaying_avg_baseline": True}}
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Let the masks follow ``to``, ``double`` and the like, as the rates do."""

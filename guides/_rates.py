@@ -22,7 +22,7 @@ class Rates(ParamModule):
         self.starts: dict[str, Tensor] = {}
 
     def forward(self, key: str, site: MaskSite, shape: tuple[int, ...], start: Any) -> Tensor:
-        key = "rate_" + key.replace(".", "/")
+        key = _attribute(key)
         if key not in self.starts:
             probs = as_keep_prob("init_keep_prob", start, site, shape)
             if not ((probs > 0) & (probs < 1)).all():
@@ -34,11 +34,18 @@ class Rates(ParamModule):
             logit = self.param(key)
             return logit.double().sigmoid().to(logit.dtype)
         getattr(self, key).data.clamp_(MARGIN, 1 - MARGIN)
-        return self.param(key)
+        return self.param(key).clone()  # A recording is quicker on memory that never changes.
+
+    def parameter(self, key: str) -> Tensor:
+        return getattr(self, _attribute(key))
 
     def reset_parameters(self) -> None:
         for key, start in self.starts.items():
             assign(getattr(self, key), start)
+
+
+def _attribute(key: str) -> str:
+    return "rate_" + key.replace(".", "/")
 
 
 def as_keep_prob(name: str, value: Any, site: MaskSite, shape: tuple[int, ...]) -> Tensor:

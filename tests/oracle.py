@@ -61,8 +61,9 @@ class Enumeration:
         q = mask_probs(self.masks, keep)
         return q @ (self.log_joint - q.clamp(min=1e-300).log())
 
-    def kl_to_posterior(self, keep):
-        q = mask_probs(self.masks, keep)
+    def kl_to_posterior(self, keep=None, q=None):
+        """From keep probabilities, or from the probability `q` of every mask."""
+        q = mask_probs(self.masks, keep) if q is None else q
         return (torch.xlogy(q, q) - q * self.log_joint.log_softmax(0)).sum()
 
 

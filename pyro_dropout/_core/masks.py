@@ -6,16 +6,37 @@ from typing import Any
 import pyro
 import pyro.distributions as dist
 import torch
-from pyro import poutine
 from pyro.poutine.indep_messenger import CondIndepStackFrame
-from pyro.poutine.messenger import Messenger
-from pyro.poutine.runtime import am_i_wrapped, effectful, get_plates
+from pyro.poutine.runtime import am_i_wrapped, get_plates
+from pyro.poutine.util import site_is_subsample
 from torch import Tensor
+
+from pyro_dropout._core.laws import mask_distribution
 
 
 @dataclass(frozen=True)
 class MaskSite:
-    """What a guide needs to know about one mask of a model."""
+    """What a guide needs to know about one mask of a model.
+
+    Attributes
+    ----------
+    name : str
+        The sample site.
+    shape : tuple of int
+        The shape of one draw, with the axes of its own plates.
+    event_dim : int
+        How many of those axes, from the right, lie in no plate.
+    dtype, device
+        Those of a draw.
+    plates : tuple
+        Pyro's frames of the plates around the site.
+
+    Examples
+    --------
+    >>> from pyro_dropout import GLM
+    >>> [(site.name, site.shape) for site in GLM(3).mask_sites()]
+    [('z', (3,))]
+    """
 
     name: str
     shape: tuple[int, ...]
@@ -23,27 +44,6 @@ class MaskSite:
     dtype: torch.dtype
     device: torch.device
     plates: tuple[CondIndepStackFrame, ...] = ()
-
-
-class Mask(dist.Bernoulli):
-    """A Bernoulli whose ``log_prob`` is linear in its argument, so that it accepts a mean.
-
-    At a mean m it gives the expected log-probability under Bernoulli(m), which makes the KL
-    term exact on the fast path. Probabilities of 0 and 1 give finite values and gradients.
-    """
-
-    def __init__(self, probs: Tensor, validate_args: bool = False) -> None:
-        super().__init__(probs, validate_args=validate_args)
-
-    def expand(self, batch_shape: Any, _instance: Any = None) -> "Mask":
-        return Mask(self.probs.expand(batch_shape))
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        probs, tiny = self.probs, torch.finfo(self.probs.dtype).tiny ** 0.5
-        if probs.numel() > 10_000 and not any(probs.stride()) and value.shape == probs.shape:
-            probs = probs[(0,) * probs.dim()]  # One number, expanded: take its logarithm once.
-        kept, dropped = probs.clamp(min=tiny), (1 - probs).clamp(min=tiny)
-        return value * kept.log() + (1 - value) * dropped.log()
 
 
 def bernoulli_probs(fn: Any) -> Tensor | None:
@@ -56,10 +56,6 @@ def bernoulli_probs(fn: Any) -> Tensor | None:
     return base.probs.expand(fn.batch_shape + fn.event_shape)
 
 
-def mask_distribution(probs: Tensor, event_dim: int) -> Any:
-    return dist.Independent(Mask(probs), event_dim, validate_args=False)
-
-
 def sample_global(name: str, fn: Any, **infer: Any) -> Tensor:
     """Sample a latent that all rows share, shaped ``(*draws, *event)``.
 
@@ -67,6 +63,12 @@ def sample_global(name: str, fn: Any, **infer: Any) -> Tensor:
     under ``Predictive``. Both come back here without the 1, which stands for the rows.
     """
     value = pyro.sample(name, fn, infer=infer)  # type: ignore[arg-type]
+    if value.shape[value.dim() - len(fn.event_shape) :] != fn.event_shape:
+        raise ValueError(
+            f"Model and guide shapes disagree at site {name!r}: the model's is "
+            f"{tuple(fn.event_shape)}, but it was given {tuple(value.shape)}. "
+            "Build the guide on this model."
+        )
     draws = list(value.shape[: value.dim() - len(fn.event_shape)])
     if not draws:
         return value
@@ -106,52 +108,13 @@ def is_data(site: Any) -> bool:
     return not (site["infer"].get("is_auxiliary") or site["infer"].get("_deterministic"))
 
 
-@effectful(type="carries_variance")
-def carries_variance() -> bool:
-    """Whether layers pass variance on: always, except in the mean-mask prediction (eq. 1)."""
-    return True
-
-
-class DropVariance(Messenger):
-    """Make layers compute with their mean weights alone."""
-
-    def _pyro_carries_variance(self, msg: Any) -> None:
-        msg["value"], msg["done"] = False, True
-
-
-class MeanMasks(Messenger):
-    """Make a guide's Bernoulli sites yield their mean in place of a draw."""
-
-    def _pyro_sample(self, msg: Any) -> None:
-        probs = None if msg["is_observed"] else bernoulli_probs(msg["fn"])
-        if probs is not None:
-            msg["fn"] = mask_distribution(probs, len(msg["fn"].event_shape))
-            msg["value"], msg["done"] = probs, True
-            msg["infer"]["is_mean"] = True
-
-
-class _RequireVariance(Messenger):
-    """Refuse a mask whose model would take its mean for a draw."""
-
-    def __init__(self, guide_trace: Any) -> None:
-        super().__init__()
-        self.guide_sites = guide_trace.nodes
-
-    def _pyro_sample(self, msg: Any) -> None:
-        name = msg["name"]
-        is_mean = name in self.guide_sites and self.guide_sites[name]["infer"].get("is_mean")
-        if is_mean and not msg["infer"].get("accepts_mean"):
-            raise ValueError(
-                f"The mask {name!r} was not built for the fast path, which would silently drop "
-                "its variance. Build the model from MaskedLinear and a likelihood, or sample the "
-                "mask: TraceGraph_ELBO, fit(method='score'), predict(method='sample')."
-            )
-
-
-def trace_with_means(model: Any, guide: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
-    """Run the guide, and then the model with each mask at its mean. Return both traces."""
-    guide_trace = poutine.trace(MeanMasks()(guide)).get_trace(*args, **kwargs)
-    if carries_variance():
-        model = _RequireVariance(guide_trace)(model)  # Inside replay, which overwrites `infer`.
-    model = poutine.replay(model, trace=guide_trace)
-    return poutine.trace(model).get_trace(*args, **kwargs), guide_trace
+def is_drawn(site: Any) -> bool:
+    """Whether a trace's node makes the loss random."""
+    if site["type"] != "sample":
+        return False
+    fn = site["fn"]
+    if site_is_subsample(site):
+        return fn.subsample_size not in (None, fn.size)
+    if site["is_observed"]:
+        return getattr(getattr(fn, "likelihood", None), "expectation", None) == "sample"
+    return not site["infer"].get("is_mean")

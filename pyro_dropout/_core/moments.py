@@ -3,15 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from numbers import Real
 
 import numpy as np
 import torch
+from pyro.poutine.runtime import effectful
 from torch import Tensor
 
 
 @dataclass(frozen=True)
 class Moments:
     """The mean and variance of a layer's output under its masks and weights.
+
+    Pass it to a likelihood, to `activate` or to the next layer. Add a tensor or other moments
+    with ``+``. For anything else take `rsample`, never `mean` alone, which drops the variance.
 
     Attributes
     ----------
@@ -20,11 +25,58 @@ class Moments:
         None where the output is certain, as it is for a draw of masks and weights.
     cov : Tensor, shape (..., n_rows, n_out, n_out), or None
         The covariance between outputs, with `var` on its diagonal, where it was asked for.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from pyro_dropout import Moments
+    >>> f = Moments(torch.zeros(3, 1), torch.ones(3, 1))
+    >>> (f + f + 1.0).var.flatten()
+    tensor([2., 2., 2.])
+    >>> f.rsample().shape
+    torch.Size([3, 1])
     """
 
     mean: Tensor
     var: Tensor | None = None
     cov: Tensor | None = None
+
+    def __add__(self, other: "Moments | Tensor | float") -> "Moments":
+        """Add a constant, or moments that are independent of these: variances then add too."""
+        if not isinstance(other, (Moments, Tensor, Real)):
+            return NotImplemented
+        if not isinstance(other, Moments):
+            other = Moments(other if isinstance(other, Tensor) else self.mean.new_tensor(other))
+        widths = {f.mean.shape[-1] for f in (self, other) if f.mean.dim()}
+        if len(widths) > 1 and (other.var is not None or self.mean.shape[-1] == 1):
+            raise ValueError(
+                f"Moments shaped {tuple(self.mean.shape)} cannot take a term shaped "
+                f"{tuple(other.mean.shape)}, as the last axis holds the outputs. "
+                "For one value to a row, add values.unsqueeze(-1)."
+            )
+        mean, spreads = self.mean + other.mean, [f for f in (self, other) if f.var is not None]
+        if not spreads:
+            return Moments(mean)
+        var, cov = torch.zeros_like(mean), None
+        for f in spreads:
+            var = var + f.variance()
+        if any(f.cov is not None for f in spreads):
+            cov = var.new_zeros(*var.shape, var.shape[-1])
+            for f in spreads:
+                cov = cov + (torch.diag_embed(f.variance()) if f.cov is None else f.cov)
+        return Moments(mean, var, cov)
+
+    __radd__ = __add__
+
+    def rsample(self) -> Tensor:
+        """Return ``mean + sqrt(var) * noise``, shaped like `mean` and differentiable in both.
+
+        Each row gets its own noise (Wang & Manning 2013, section 2.3), which is right for a
+        log-likelihood that sums over rows. The outputs of a row are drawn jointly if `cov` is set.
+        """
+        if self.var is None:
+            return self.mean
+        return self.perturb(_output_noise(self.mean)[None])[0]
 
     def shift(self, offset: Tensor) -> "Moments":
         """Add a constant."""
@@ -66,6 +118,12 @@ class Moments:
         ridge = torch.finfo(torch.float32).eps * (1 + 64 * self.variance().sum(-1, keepdim=True))
         factor = torch.linalg.cholesky_ex(self.cov + torch.diag_embed(ridge.expand_as(self.mean)))
         return self.mean + torch.einsum("...ij,s...j->s...i", factor.L, noise)
+
+
+@effectful(type="output_noise")
+def _output_noise(like: Tensor) -> Tensor:
+    """A handler can see this draw, and so know that a loss or a prediction is random."""
+    return torch.randn(like.shape, dtype=like.dtype, device=like.device)
 
 
 @cache

@@ -1,14 +1,16 @@
 """Modules that own their parameters and still show them to Pyro as ``pyro.param``s."""
 
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any
 
-import pyro
 import torch
 from pyro.poutine.messenger import Messenger
 from torch import Tensor, nn
+from torch.distributions.constraints import real
 
 from pyro_dropout._core.protocols import Resets
+from pyro_dropout._core.store import param_site
 
 
 class ParamModule(nn.Module):
@@ -28,15 +30,8 @@ class ParamModule(nn.Module):
 
     def param(self, attribute: str) -> Tensor:
         """Return a parameter as the ``pyro.param`` named ``pyro_dropout.<name>.<attribute>``."""
-        key, store = self.site_name(attribute), pyro.get_param_store()
-        if key in store:
-            del store[key]
-        parameter = getattr(self, attribute)
-        is_frozen = not parameter.requires_grad
-        value = pyro.param(key, parameter)
-        if is_frozen:  # The store turns every gradient on.
-            parameter.requires_grad_(False)
-        return value
+        key, options = self.site_name(attribute), {"constraint": real, "event_dim": None}
+        return param_site(key, attrgetter(attribute)(self), name=key, **options)
 
     def reset_parameters(self) -> None:
         """Put the parameters back where a fresh module has them."""
@@ -44,7 +39,7 @@ class ParamModule(nn.Module):
             reset_parameters(child)
 
     def __getstate__(self) -> dict[str, Any]:
-        for parameter in self.parameters(recurse=False):
+        for parameter in self.parameters():
             vars(parameter).pop("unconstrained", None)  # Pyro's weak reference cannot be pickled.
         return super().__getstate__()
 

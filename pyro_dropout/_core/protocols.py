@@ -53,6 +53,13 @@ class CountsRows(Protocol):
 
 
 @runtime_checkable
+class WarmsUp(Protocol):
+    """A model whose units would be dropped before they learn, but for so many steps of warm-up."""
+
+    warmup_steps: int
+
+
+@runtime_checkable
 class Resets(Protocol):
     def reset_parameters(self) -> None: ...
 

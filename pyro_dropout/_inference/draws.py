@@ -59,8 +59,8 @@ class AllRows(Messenger):
             )
 
 
-def outcome_mean(site: Any) -> Tensor:
-    """Return E[y] at a site, or the classes' probabilities; failing a formula, the draw of y."""
+def outcome_mean(site: Any, num_samples: int = 1) -> Tensor:
+    """Return E[y] at a site, or the classes' probabilities; failing a formula, a mean of draws."""
     fn = site["fn"]
     while isinstance(fn, (torch.distributions.Independent, pyro.distributions.MaskedDistribution)):
         fn = fn.base_dist
@@ -69,7 +69,7 @@ def outcome_mean(site: Any) -> Tensor:
     try:
         return site["fn"].mean
     except NotImplementedError:
-        return site["fn"].sample() if site["is_observed"] else site["value"]
+        return site["fn"].sample((num_samples,)).mean(0)
 
 
 def log_density(fn: Any, y: Tensor) -> Tensor:

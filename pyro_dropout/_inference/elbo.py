@@ -1,20 +1,20 @@
-"""The two estimators of the bound F (Maeda, eq. 2)."""
+"""The bound F (Maeda, eq. 2) on the fast path, and the weights on its terms."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from pyro import poutine
-from pyro.distributions.util import scale_and_mask
-from pyro.infer import ELBO, TraceGraph_ELBO
+from pyro.infer import ELBO
 from pyro.infer.util import is_validation_enabled
-from pyro.ops.provenance import get_provenance
-from pyro.poutine.messenger import Messenger
+from pyro.poutine.scale_messenger import ScaleMessenger
 from pyro.poutine.util import prune_subsample_sites
 from pyro.util import check_model_guide_match, check_site_shape, warn_if_nan
 from torch import Tensor
 
-from pyro_dropout._core.masks import Mask, bernoulli_probs, is_data, trace_with_means
+from pyro_dropout._core.composition import Outputs, check_factorised
+from pyro_dropout._core.masks import is_data
+from pyro_dropout._core.means import trace_with_means
 
 
 class FastELBO(ELBO):
@@ -39,8 +39,17 @@ class FastELBO(ELBO):
     >>> loss = SVI(model, FORGuide(model), Adam({"lr": 0.03}), FastELBO()).step(x, x[:, 0])
     """
 
+    _is_checked = False
+
     def _get_trace(self, model: Any, guide: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
-        model_trace, guide_trace = trace_with_means(model, guide, args, kwargs)
+        if self._is_checked or not is_validation_enabled():
+            model_trace, guide_trace = trace_with_means(model, guide, args, kwargs)
+        else:
+            with Outputs() as outputs:
+                model_trace, guide_trace = trace_with_means(model, guide, args, kwargs)
+            outputs.check(model_trace)
+            check_factorised(guide_trace)
+            self._is_checked = torch.is_grad_enabled()  # Both checks read autograd's graph.
         if is_validation_enabled():
             check_model_guide_match(model_trace, guide_trace, self.max_plate_nesting)
         model_trace, guide_trace = map(prune_subsample_sites, (model_trace, guide_trace))
@@ -80,38 +89,15 @@ class FastELBO(ELBO):
         return float(loss.detach())
 
 
-class ScoreELBO(TraceGraph_ELBO):
-    """``TraceGraph_ELBO`` with the masks' KL term computed, not sampled, as in Maeda's eq. 7."""
-
-    def _get_trace(self, model: Any, guide: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
-        model_trace, guide_trace = super()._get_trace(model, guide, args, kwargs)
-        for name, q in guide_trace.iter_stochastic_nodes():
-            p = model_trace.nodes.get(name)
-            keep, prior = bernoulli_probs(q["fn"]), p and bernoulli_probs(p["fn"])
-            # A probability that depends on another discrete draw needs the sampled term.
-            if keep is None or prior is None or get_provenance([keep, prior]):
-                continue
-            terms = Mask(keep).log_prob(keep) - Mask(prior).log_prob(keep)
-            terms = terms.reshape(*q["log_prob"].shape, -1).sum(-1)
-            for site in (p, q):
-                # Zeros take the sampled term out of the score's cost, but keep the cost's shape.
-                site["log_prob"] = site["log_prob"] * 0
-                site["log_prob_sum"] = site["log_prob"].sum()
-            p["log_prob_sum"] = (
-                p["log_prob_sum"] - scale_and_mask(terms, q["scale"], q["mask"]).sum()
-            )
-        return model_trace, guide_trace
-
-
-class ScalePrior(Messenger):
+class ScalePrior(ScaleMessenger):
     """Weigh every term of the bound but the data's: eq. 7's delta * T, or a warm-up."""
 
     def __init__(self, scale: Tensor | float) -> None:
-        super().__init__()
+        super().__init__(1.0)  # It would refuse a weight of zero.
         self.scale = scale
 
-    def _pyro_sample(self, msg: Any) -> None:
-        if not is_data(msg):
+    def _process_message(self, msg: Any) -> None:
+        if msg["type"] == "sample" and not is_data(msg):
             msg["scale"] = msg["scale"] * self.scale
 
 

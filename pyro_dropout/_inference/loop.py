@@ -8,8 +8,11 @@ import pyro
 import torch
 
 from pyro_dropout._core.checks import check_amount, check_count
+from pyro_dropout._core.protocols import WarmsUp
 from pyro_dropout._core.runtime import isolated
+from pyro_dropout._inference.adam import Adam
 from pyro_dropout._inference.checkpoint import Checkpoint
+from pyro_dropout._inference.frozen import drawn_keep_prob, has_rates
 from pyro_dropout._inference.gradient_steps import GradientSteps
 from pyro_dropout._inference.lbfgs import LBFGS
 from pyro_dropout._inference.options import Options
@@ -55,8 +58,8 @@ def fit(
     *args, **kwargs
         The model's arguments, such as ``x, y``. For data larger than memory, x is a `Stream`.
     method : {"fast", "score"}
-        The Gaussian approximation (`FastELBO`), or sampled masks with score-function gradients
-        (as in ``TraceGraph_ELBO``) and the KL term computed exactly, as in eq. 7.
+        The Gaussian approximation (`FastELBO`), or sampled masks with the score-function gradient
+        that the guides give ``TraceGraph_ELBO``.
     optim, rate_optim : Pyro optimisers or schedulers, optional
         `rate_optim` takes over the guide's parameters. Schedulers advance once a step. The loss
         is -F for all T rows, so the paper's step size eta is a learning rate of eta / T.
@@ -70,7 +73,8 @@ def fit(
     alternate : (int, int), optional
         EM-like training: so many steps on the model's parameters, then so many on the guide's.
     warmup : int
-        Raise the weight of the KL terms from 0 over this many steps.
+        Raise the weight of the KL terms from 0 over this many steps. With 0, a fresh fit of an
+        `MLP` by the default optimiser takes 1,000, or half of `max_steps`.
     max_steps : int, optional
         Reaching it gives a ``ConvergenceWarning``. By default 2,000 for L-BFGS, and else 20,000.
     tol : float
@@ -116,12 +120,20 @@ def fit(
     check_amount("checkpoint_every", checkpoint_every)
     if max_steps is not None:
         check_count("max_steps", max_steps)
-    rows = place(model, guide, (args, kwargs), device, distributed)
+    if isinstance(model, WarmsUp) and not (warm_start or warmup or optim or rate_optim):
+        options.warmup = min(model.warmup_steps, (max_steps or GradientSteps.max_steps) // 2)
+    with torch.inference_mode(False):
+        rows = place(model, guide, (args, kwargs), device, distributed)
     if batch_size is not None and batch_size >= rows.n_rows > 0:
         options.batch_size = None
     if options.batch_size is not None:
         rows.part_size = rows.part_size or max(options.batch_size, 10_000)
-    with isolated(seed), torch.enable_grad(), whole_size(model, rows, rows.is_split):
+    with (
+        isolated(seed),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        whole_size(model, rows, rows.is_split),
+    ):
         check_same_rows(rows)
         # A guide's first call may draw numbers, which must not shift the fit's own draws.
         with isolated(0):
@@ -138,11 +150,17 @@ def fit(
             run.finish(max_steps, progress if rows.workers.rank == 0 else False)
             problem.synchronise()
             elbo, values = problem.results()
+            keep_prob = (
+                None if has_rates(guide) else drawn_keep_prob(problem.pair[1], problem.example)
+            )
+            if not isinstance(optim, Adam):  # The estimators judge their own starts.
+                problem.warn_if_collapsed()
             problem.release()
         check_finite(elbo, len(run.losses))
     posterior = Posterior(model, guide, losses=run.losses, elbo=elbo, converged=run.converged)
     posterior.params = {name: value.detach().clone() for name, value in values.items()}
     posterior._outcomes = problem.outcomes
+    posterior._keep_prob = keep_prob
     posterior._scales = stream_scales(args, kwargs)
     return posterior
 

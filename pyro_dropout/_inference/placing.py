@@ -28,10 +28,15 @@ def place(model: Any, guide: Any, call: Call, device: Any, distributed: bool) ->
     if workers is not None:
         check_same_size(call, workers)
         call = shared_call(call, workers)  # So that they share a stream's first pass too.
-    call = prepared(model, *call)
+    call = prepared(model, *map_call(_trainable, call))
     if device is not None:
         call = map_call(lambda x: x.to(device) if isinstance(x, (Design, Tensor)) else x, call)
     return Rows(call, workers=workers)
+
+
+def _trainable(value: Any) -> Any:
+    """Autograd cannot save a tensor that was made under ``torch.inference_mode``."""
+    return value.clone() if isinstance(value, Tensor) and value.is_inference() else value
 
 
 _OTHER_DATA = "Every worker must pass the same whole data set; each then reads its own rows of it."

@@ -1,5 +1,6 @@
 """A fitted model and guide, frozen at the values that the fit ended with."""
 
+import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
@@ -10,11 +11,13 @@ from typing import Any
 import numpy as np
 import torch
 from pyro import poutine
-from pyro.poutine.util import prune_subsample_sites, site_is_subsample
+from pyro.poutine.util import prune_subsample_sites
 from torch import Tensor
 
 from pyro_dropout._core.checks import check_choice, check_count
-from pyro_dropout._core.masks import DropVariance, is_data, trace_with_means
+from pyro_dropout._core.composition import Outputs
+from pyro_dropout._core.masks import is_data, is_drawn
+from pyro_dropout._core.means import DropVariance, trace_with_means
 from pyro_dropout._core.params import ReplayParams, parts_of
 from pyro_dropout._core.protocols import DeclaresMasks, HasRates, prepared
 from pyro_dropout._core.runtime import isolated
@@ -28,8 +31,8 @@ from pyro_dropout._inference.draws import (
     outcome_mean,
 )
 from pyro_dropout._inference.export import to_inference_data
-from pyro_dropout._inference.frozen import current_values
-from pyro_dropout._inference.user_code import check_pair
+from pyro_dropout._inference.frozen import current_values, drawn_keep_prob, has_rates
+from pyro_dropout._inference.user_code import check_pair, with_plain_arguments
 from pyro_dropout._models.base import TableModel
 
 
@@ -89,6 +92,7 @@ class Posterior:
         self.losses, self.elbo, self.converged = list(losses), elbo, converged
         # What a call would tell, and a model of ours says at once.
         self._outcomes = [model.likelihood.name] if isinstance(model, TableModel) else []
+        self._keep_prob: dict[str, Tensor] | None = None
         self._scales: list[np.ndarray] = []
 
     def __repr__(self) -> str:
@@ -102,13 +106,25 @@ class Posterior:
         with isolated(seed), torch.no_grad(), ReplayParams(self.params):
             yield
 
-    def keep_prob(self) -> dict[str, Tensor]:
-        """Return q(z = 1) for every mask, by site."""
+    def keep_prob(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+        """Return q(z = 1) for every mask, by site.
+
+        A guide that is a plain function must be run for this. Pass its arguments if it reads them.
+        """
         with self.replay():
-            found = [
-                part.keep_prob() for part in parts_of(self.guide) if isinstance(part, HasRates)
-            ]
-        return {name: keep for probs in found for name, keep in probs.items()}
+            if has_rates(self.guide):
+                parts = (part for part in parts_of(self.guide) if isinstance(part, HasRates))
+                return {name: keep for part in parts for name, keep in part.keep_prob().items()}
+            if args or kwargs:
+                return drawn_keep_prob(self.guide, (args, kwargs))
+            if self._keep_prob is not None:
+                return {name: keep.clone() for name, keep in self._keep_prob.items()}
+            try:
+                arguments = inspect.signature(self.guide).parameters.values()
+                needed = (p for p in arguments if p.default is p.empty and "VAR" not in p.kind.name)
+                return drawn_keep_prob(self.guide, (tuple(None for _ in needed), {}))
+            except (AttributeError, TypeError) as error:
+                raise TypeError("This guide reads its arguments: call keep_prob(x, y).") from error
 
     def predict(
         self,
@@ -141,7 +157,10 @@ class Posterior:
             if method == "sample":
                 passes = draw(self, args, kwargs, num_samples)
                 return reduce(add, (draws.mean[name].sum(0) for draws in passes)) / num_samples
-            means = [outcome_mean(site) for site in outcome_sites(self, args, kwargs, num_samples)]
+            means = [
+                outcome_mean(site, num_samples)
+                for site in outcome_sites(self, args, kwargs, num_samples)
+            ]
         return torch.stack(means).mean(0)
 
     def log_density(
@@ -165,6 +184,19 @@ class Posterior:
             ]:
                 return torch.stack(sums).logsumexp(0) - math.log(num_samples)
         raise ValueError(f"log_density needs the observed values of {name!r}: pass y too.")
+
+    def prior_predictive(
+        self, *args: Any, num_samples: int = 500, seed: int | None = 0, **kwargs: Any
+    ) -> dict[str, Tensor]:
+        """Return the prior's masks, weights and outcomes by site, each ``(num_samples, ...)``.
+
+        What is a ``pyro.param`` keeps its value: the intercept, the noise, pi and tau, and with
+        ``occam=False`` the weights too.
+        """
+        check_count("num_samples", num_samples)
+        with self.replay(seed):
+            draws = join(draw(self, args, kwargs, num_samples, prior=True))
+        return draws.latent | draws.predicted
 
     def to_arviz(
         self,
@@ -232,9 +264,8 @@ def draw(
     posterior._check_scales(args, kwargs)
     vectorised = isinstance(posterior.model, DeclaresMasks)
     # Predictive's trial run hides from outer handlers, and would see the live parameters.
-    model, guide = (
-        ReplayParams(posterior.params)(part) for part in (posterior.model, posterior.guide)
-    )
+    pair = posterior.model, with_plain_arguments(posterior.model, posterior.guide)
+    model, guide = (ReplayParams(posterior.params)(part) for part in pair)
     call = prepared(posterior.model, args, kwargs)
     outcomes = posterior._outcome_names(args, kwargs)
     return draw_in_passes(model, None if prior else guide, outcomes, call, num_samples, vectorised)
@@ -247,12 +278,10 @@ def outcome_sites(
     name = posterior._outcome(args, kwargs)
     posterior._check_scales(args, kwargs)
     for _ in range(num_samples):
-        trace, guide_trace = trace_with_means(
-            AllRows()(posterior.model), AllRows()(posterior.guide), args, kwargs
-        )
+        with AllRows(), Outputs() as outputs:
+            trace, guide_trace = trace_with_means(posterior.model, posterior.guide, args, kwargs)
         yield trace.nodes[name]
-        latent = (site for _, site in guide_trace.iter_stochastic_nodes())
-        if all(site_is_subsample(site) or site["infer"].get("is_mean") for site in latent):
+        if not (outputs.were_drawn or any(map(is_drawn, guide_trace.nodes.values()))):
             return
 
 

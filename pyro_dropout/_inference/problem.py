@@ -7,12 +7,15 @@ from typing import Any
 import pyro
 import torch
 from pyro import poutine
-from pyro.infer import Trace_ELBO
-from pyro.poutine.util import site_is_subsample
+from pyro.infer import Trace_ELBO, TraceGraph_ELBO
 from pyro.util import check_model_guide_match
+from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from pyro_dropout._core.masks import is_data, trace_with_means
+from pyro_dropout._core.composition import Outputs, check_factorised
+from pyro_dropout._core.masks import is_data, is_drawn
+from pyro_dropout._core.means import trace_with_means
+from pyro_dropout._core.notices import warn
 from pyro_dropout._core.params import reset_parameters
 from pyro_dropout._core.protocols import (
     Call,
@@ -22,16 +25,22 @@ from pyro_dropout._core.protocols import (
     Initializes,
     Prepares,
 )
-from pyro_dropout._inference.elbo import FastELBO, ScalePrior, ScoreELBO, without_hyperpriors
+from pyro_dropout._core.runtime import isolated
+from pyro_dropout._inference.elbo import FastELBO, ScalePrior, without_hyperpriors
 from pyro_dropout._inference.lbfgs import flatten, load
 from pyro_dropout._inference.recording import Recorded, is_intercepted, record
 from pyro_dropout._inference.rows import Rows, tensors_of
 from pyro_dropout._inference.score import can_score, score_loss, uniforms
-from pyro_dropout._inference.user_code import is_ours, warn_of_untrained
+from pyro_dropout._inference.user_code import is_ours, warn_of_untrained, with_plain_arguments
+from pyro_dropout._models.glm import GLM
+from pyro_dropout._models.var import VAR
 from pyro_dropout.guides import MaskGuide
 
 #: Draws behind the reported bound, where it is random.
 BOUND_DRAWS = 64
+
+#: An output that varies less than this between rows, in standardised units or logits, is constant.
+FLAT = 0.02
 
 
 class Problem:
@@ -41,8 +50,13 @@ class Problem:
         self, model: Any, guide: Any, rows: Rows, method: str, num_particles: int | None = None
     ) -> None:
         self.model, self.guide, self.rows, self.method = model, guide, rows, method
+        self.pair = model, with_plain_arguments(model, guide)
         self.example = next(rows.parts())[1]
-        model_trace, guide_trace = self._trace()
+        with Outputs() as outputs:
+            model_trace, guide_trace = self._trace()
+        if not (ours := is_ours(model) and is_ours(guide)):
+            outputs.check(model_trace)
+            check_factorised(guide_trace)
         sites = [*guide_trace.nodes.values(), *model_trace.nodes.values()]
         self.outcomes = [site["name"] for site in sites if is_data(site)]
         if not self.outcomes:
@@ -53,21 +67,20 @@ class Problem:
         if not self.params:
             raise ValueError("Neither the model nor the guide has a pyro.param to fit.")
         warn_of_untrained(model, self.params)
-        self.is_random = method == "score" or any(map(_is_random, sites))
+        self.is_random = method == "score" or outputs.were_drawn or any(map(is_drawn, sites))
         num_particles = num_particles or (16 if method == "score" else 1)
         options: dict[str, Any] = {"num_particles": num_particles}
         if isinstance(model, DeclaresMasks):
             options.update(vectorize_particles=num_particles > 1, max_plate_nesting=1)
-        self.elbo = FastELBO(**options) if method == "fast" else ScoreELBO(**options)
+        self.elbo = FastELBO(**options) if method == "fast" else TraceGraph_ELBO(**options)
         with pyro.validation_enabled(True):  # The loop then turns Pyro's checks off.
             if not isinstance(model, Prepares) and not math.isfinite(self.loss(*self.example)):
                 raise ValueError(
                     "The loss is not finite at the start: look for NaN or infinite data."
                 )
-        # A recording cannot see a user's Python state, such as a counter.
-        ours = is_ours(model) and is_ours(guide)
-        own_score = ours and method == "score" and can_score(model, guide, num_particles)
+        own_score = method == "score" and can_score(model, guide, model_trace)
         self._draws = num_particles if own_score else 0
+        # A recording cannot see a user's Python state, such as a counter.
         is_plain = ours and not is_intercepted(model, guide)
         self._record = is_plain and (own_score or not self.is_random)
         self._programs: dict[str, Recorded] = {}
@@ -106,7 +119,7 @@ class Problem:
     def loss(self, args: Any, kwargs: Any) -> float:
         """Return the loss on some rows, without its gradient."""
         with torch.no_grad():
-            return self.elbo.loss(self.model, self.guide, *args, **kwargs)
+            return self.elbo.loss(*self.pair, *args, **kwargs)
 
     def _evaluate(self, call: Call, prior_weight: float) -> list[Tensor]:
         noise = uniforms(self.guide.masks, self._draws) if self._draws else {}
@@ -128,11 +141,11 @@ class Problem:
         self, call: Call, prior_weight: Tensor | float, noise: dict[str, Tensor]
     ) -> list[Tensor]:
         """Run the guide and the model. Return the loss, followed by its gradients."""
-        (args, kwargs), pair = call, (self.model, self.guide)
+        (args, kwargs), pair = call, self.pair
         if isinstance(prior_weight, Tensor) or prior_weight != 1:
-            pair = ScalePrior(prior_weight)(self.model), ScalePrior(prior_weight)(self.guide)
+            pair = ScalePrior(prior_weight)(pair[0]), ScalePrior(prior_weight)(pair[1])
         if noise:
-            loss = score_loss(*pair, call, noise)
+            loss = score_loss(pair[0], self.guide, call, noise, prior_weight)
         elif isinstance(self.elbo, FastELBO):
             loss = self.elbo.differentiable_loss(*pair, *args, **kwargs)
         else:
@@ -168,20 +181,37 @@ class Problem:
     def results(self) -> tuple[float, dict[str, Tensor]]:
         """Return F on all rows, and the current value of every ``pyro.param``."""
         options: dict[str, Any] = {"num_particles": BOUND_DRAWS if self.is_random else 1}
-        if self._draws:  # As many at a time as in a step.
+        if self._draws > 1:  # As many at a time as in a step.
             options.update(num_particles=self._draws, vectorize_particles=True, max_plate_nesting=1)
-        rounds = -(-BOUND_DRAWS // self._draws) if self._draws else 1
+        rounds = -(-BOUND_DRAWS // self._draws) if self._draws > 1 else 1
         elbo = FastELBO(**options) if self.method == "fast" else Trace_ELBO(**options)
         model = without_hyperpriors(self.model)
         with torch.no_grad(), poutine.trace(param_only=True) as seen:
             bound = -sum(
-                share / rounds * elbo.loss(model, self.guide, *args, **kwargs)
+                share / rounds * elbo.loss(model, self.pair[1], *args, **kwargs)
                 for share, (args, kwargs) in self.rows.parts()
                 for _ in range(rounds)
             )
         bound = float(self.rows.workers.sum(self.params[0].new_tensor(bound, dtype=torch.float64)))
         sites: Any = seen.trace.nodes
         return bound, {name: site["value"] for name, site in sites.items()}
+
+    def warn_if_collapsed(self) -> None:
+        """Warn of a network whose last layer gives the same for every row."""
+        if isinstance(self.model, (GLM, VAR)):  # A VAR's network only adds to its linear part.
+            return
+        with isolated(0), torch.no_grad(), Outputs() as outputs:
+            self._trace()
+        if outputs.last_hidden is None:
+            return
+        f = outputs.by_site[outputs.last_hidden].mean
+        if f.shape[-2] > 1 and f.std(-2).max() < FLAT:
+            warn(
+                f"The network collapsed: its layer {outputs.last_hidden!r} gives the same for "
+                "every row, so the keep probabilities say nothing. If the inputs do matter, "
+                "standardise x and y, raise warmup, or start the units at init_keep_prob=0.95.",
+                ConvergenceWarning,
+            )
 
     def release(self) -> None:
         """Break the cycles through the recordings, so that the data are freed without delay."""
@@ -191,8 +221,8 @@ class Problem:
     def _trace(self) -> tuple[Any, Any]:
         args, kwargs = self.example
         if self.method == "fast":
-            return trace_with_means(self.model, self.guide, args, kwargs)
-        guide_trace = poutine.trace(self.guide).get_trace(*args, **kwargs)
+            return trace_with_means(*self.pair, args, kwargs)
+        guide_trace = poutine.trace(self.pair[1]).get_trace(*args, **kwargs)
         model = poutine.replay(self.model, trace=guide_trace)
         return poutine.trace(model).get_trace(*args, **kwargs), guide_trace
 
@@ -208,14 +238,3 @@ def _leaves(sites: Any, *, trained: bool = True) -> list[Tensor]:
     """Return the distinct unconstrained tensors behind the param sites, in a fixed order."""
     leaves = (site["value"].unconstrained() for site in sites if site["type"] == "param")
     return [p for p in dict.fromkeys(leaves) if p.requires_grad == trained]
-
-
-def _is_random(site: Any) -> bool:
-    if site["type"] != "sample":
-        return False
-    fn = site["fn"]
-    if site_is_subsample(site):
-        return fn.subsample_size not in (None, fn.size)
-    if site["is_observed"]:
-        return getattr(getattr(fn, "likelihood", None), "expectation", None) == "sample"
-    return not site["infer"].get("is_mean")

@@ -71,7 +71,13 @@ class Rows:
                 part = at_hand[value] if at_hand and value in at_hand else value.rows(index)
                 part.whole_mean_square = mean_square
                 return part
-            return value[index] if _has_rows(value) and len(value) == self.n_rows else value
+            if not _has_rows(value) or len(value) != self.n_rows:
+                return value
+            if isinstance(value, Tensor):
+                return value[index]
+            return getattr(value, "iloc", value)[
+                index if isinstance(index, slice) else index.numpy()
+            ]
 
         return map_call(take, self.call)
 
@@ -102,4 +108,6 @@ def tensors_of(call: Call) -> list[Tensor] | None:
 
 
 def _has_rows(value: Any) -> bool:
-    return isinstance(value, Design) or (isinstance(value, Tensor) and value.dim() > 0)
+    return isinstance(value, Design) or (
+        hasattr(value, "__array__") and getattr(value, "ndim", 0) > 0
+    )

@@ -1,73 +1,70 @@
-"""The score-function gradient (Maeda, eq. 7) for the library's own models.
+"""The score-function gradient as one loss, for models whose only latents are their masks.
 
-Their only latents are global masks, so nothing is gained by tracking which cost depends on which,
-as ``TraceGraph_ELBO`` does at a price in every operation. And as a plain function of uniform
-numbers, with no running baseline, a step can be recorded.
+It is the estimator that a guide hands to ``TraceGraph_ELBO``, with the same control variate. But
+global masks gain nothing from tracking which cost depends on which, at a price in every operation.
+And as a plain function of uniform numbers, a step can be recorded.
 """
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import pyro
 import torch
 from pyro import poutine
-from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import prune_subsample_sites
 from torch import Tensor
 
-from pyro_dropout._core.masks import Mask, MaskSite, MeanMasks, bernoulli_probs
+from pyro_dropout._core.masks import MaskSite
 from pyro_dropout._core.protocols import Call, DeclaresMasks
+from pyro_dropout.guides import MaskGuide
+from pyro_dropout.guides._control import Given, Tangent, log_prob
 
 
-def can_score(model: Any, guide: Any, count: int) -> bool:
-    """With one draw, or with no baseline as in the paper, Pyro's own estimator serves."""
-    if count < 2 or not isinstance(model, DeclaresMasks) or not guide.baseline:
+def can_score(model: Any, guide: Any, trace: Any) -> bool:
+    """`trace` is the model's. A guide that samples in a way of its own is left to Pyro."""
+    if not isinstance(model, DeclaresMasks) or not isinstance(guide, MaskGuide):
         return False
-    return guide.masks.keys() == {site.name for site in model.mask_sites()}
+    declared = {site.name for site in model.mask_sites()}
+    latent = set(prune_subsample_sites(trace).stochastic_nodes)
+    return type(guide).forward is MaskGuide.forward and guide.masks.keys() == declared == latent
 
 
 def uniforms(sites: Mapping[str, MaskSite], count: int) -> dict[str, Tensor]:
-    """Return the numbers behind `count` draws of each mask."""
+    """Return the numbers behind `count` draws of each mask, shaped as Pyro's particles are."""
+    batch = (count, 1) if count > 1 else ()
     return {
-        name: torch.rand(count, *site.shape, dtype=site.dtype, device=site.device)
+        name: torch.rand((*batch, *site.shape), dtype=site.dtype, device=site.device)
         for name, site in sites.items()
     }
 
 
-def score_loss(model: Any, guide: Any, call: Call, noise: Mapping[str, Tensor]) -> Tensor:
-    """Return an estimate of -F whose gradient is unbiased, from two or more draws.
-
-    The KL term is exact, and each draw's baseline is the mean of the others.
-    """
-    args, kwargs = call
-    guide_sites: Any = poutine.trace(MeanMasks()(guide)).get_trace(*args, **kwargs).nodes
-    keep = {name: guide_sites[name]["value"] for name in noise}
-    draws = {name: (noise[name] < keep[name]).to(keep[name].dtype) for name in noise}
-    count = len(next(iter(draws.values())))
-    with poutine.trace() as tracer, _Given(draws), pyro.plate("_draws", count, dim=-2):
+def score_loss(
+    model: Any, guide: MaskGuide, call: Call, noise: Mapping[str, Tensor], weight: Tensor | float
+) -> Tensor:
+    """Return an unbiased estimate of -F and of its gradient. `weight` is that of log q."""
+    (args, kwargs), laws = call, guide._laws()
+    draws = {name: law.draw(noise[name]) for name, law in laws.items()}
+    log_q: Any = sum(law.flat(law.log_probs(draws[name])).sum(-1) for name, law in laws.items())
+    count = log_q.numel()
+    particles = pyro.plate("_draws", count, dim=-2) if count > 1 else nullcontext()
+    with poutine.trace() as tracer, Given(draws), particles:
         model(*args, **kwargs)
-    gain, score, divergence = next(iter(keep.values())).new_zeros(3, 1)
-    site: Any
-    for name, site in prune_subsample_sites(tracer.trace).nodes.items():
-        if name in keep:
-            q, prior = keep[name], bernoulli_probs(site["fn"])
-            assert prior is not None
-            terms = Mask(q).log_prob(q) - Mask(prior[0, 0]).log_prob(q)
-            divergence = divergence + site["scale"] * terms.sum()
-            score = score + Mask(q).log_prob(draws[name]).reshape(count, -1).sum(1)
-        elif site["type"] == "sample":
-            gain = gain + site["scale"] * site["fn"].log_prob(site["value"]).sum(-1)
-    advantage = (gain - gain.mean()).detach() * (count / (count - 1))
-    return (divergence - gain - advantage * (score - score.detach())).mean()
+    sites: Any = prune_subsample_sites(tracer.trace).nodes.values()
+    terms = (log_prob(site) for site in sites if site["type"] == "sample")
+    cost = sum(t.sum(-1, keepdim=True) if count > 1 else t.sum() for t in terms)
+    cost = cost - weight * log_q.detach()
 
-
-class _Given(Messenger):
-    """Give the masks these values, shaped as vectorised particles are."""
-
-    def __init__(self, draws: Mapping[str, Tensor]) -> None:
-        super().__init__()
-        self.draws = draws
-
-    def _pyro_sample(self, msg: Any) -> None:
-        if msg["name"] in self.draws:
-            msg["value"] = self.draws[msg["name"]].unsqueeze(1)
+    tangent, weights = Tangent(guide.masks, laws), dict.fromkeys(laws, weight)
+    if guide.baseline:
+        known = tangent.terms(tangent.trace(model, args, kwargs))
+    else:
+        known = {name: term / count for name, term in tangent.priors(tracer.trace).items()}
+    control = tangent.control(known, weights)
+    missed = cost.detach() - control.at(draws)
+    # The value, too, is steadier with h's known mean in place of its draws.
+    bound = missed.mean() + control.mean()
+    if guide.baseline and count > 1:  # What h misses on average is read off the other draws.
+        missed = (missed - missed.mean()) * (count / (count - 1))
+    surrogate = (cost + missed * log_q).mean()
+    return -(bound + (surrogate - surrogate.detach()))

@@ -6,7 +6,10 @@ from torch import Tensor, nn
 
 from pyro_dropout._core.notices import warn
 from pyro_dropout._core.params import ParamModule
-from pyro_dropout._core.protocols import Resets
+from pyro_dropout._core.protocols import Prepares, Resets
+from pyro_dropout._data.design import DenseDesign
+from pyro_dropout._inference.rows import map_call
+from pyro_dropout.guides import MaskGuide
 
 
 def is_ours(function: Any) -> bool:
@@ -39,3 +42,21 @@ def check_pair(model: Any, guide: Any) -> None:
         raise TypeError(f"guide must be built on the model: pass {guide.__name__}(model).")
     if not (callable(model) and callable(guide)):
         raise TypeError("The model and the guide must both be callable, as Pyro's are.")
+    owners = (part for part in (model, guide) if isinstance(part, nn.Module))
+    if any(p.is_inference() for owner in owners for p in owner.parameters()):
+        raise ValueError(
+            "The model or the guide was built under torch.inference_mode, so its parameters can "
+            "never have gradients. Build them outside it."
+        )
+
+
+def with_plain_arguments(model: Any, guide: Any) -> Any:
+    """Give a user's own guide a tensor for x, and none of the keywords that `prepare` added."""
+    if not isinstance(model, Prepares) or isinstance(guide, MaskGuide):
+        return guide
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = map_call(lambda x: x.values if type(x) is DenseDesign else x, (args, kwargs))
+        return guide(*args, **{key: value for key, value in kwargs.items() if value is not None})
+
+    return call

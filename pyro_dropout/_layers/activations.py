@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from pyro.ops.provenance import detach_provenance, get_provenance, track_provenance
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from pyro_dropout._core.checks import check_choice
 from pyro_dropout._core.moments import Moments
+from pyro_dropout._core.provenance import Untracked
 
 #: The activations known by name, as plain modules.
 ACTIVATIONS: dict[str, type[nn.Module]] = {"relu": nn.ReLU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh}
@@ -56,19 +56,15 @@ def activate(x: Moments, activation: str | Callable[[Tensor], Tensor] = "relu") 
     function = activation if callable(activation) else getattr(torch, activation)
     if x.var is None:
         return Moments(function(x.mean))
+    plain = Untracked()
+    x = plain.take(x)
     if activation == "relu":
-        return _relu(x)
+        moments = _ReLUMoments.apply(*torch.broadcast_tensors(x.mean, x.var))
+        return plain.give(Moments(*moments))
     points, weights = x.nodes(N_POINTS)
     values = function(points)
     mean = torch.tensordot(weights, values, dims=1)
-    return Moments(mean, torch.tensordot(weights, (values - mean).square(), dims=1))
-
-
-def _relu(x: Moments) -> Moments:
-    # Provenance, by which TraceGraph_ELBO assigns costs to masks, does not survive a Function.
-    provenance = get_provenance([x.mean, x.var])
-    outputs = _ReLUMoments.apply(*detach_provenance(torch.broadcast_tensors(x.mean, x.var)))
-    return Moments(*(track_provenance(output, provenance) for output in outputs))
+    return plain.give(Moments(mean, torch.tensordot(weights, (values - mean).square(), dims=1)))
 
 
 class _ReLUMoments(torch.autograd.Function):

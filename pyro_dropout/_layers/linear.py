@@ -9,20 +9,17 @@ from pyro import poutine
 from torch import Tensor, nn
 
 from pyro_dropout._core.checks import check_count
-from pyro_dropout._core.masks import (
-    MaskSite,
-    carries_variance,
-    penalise,
-    sample_global,
-    sample_mask,
-)
+from pyro_dropout._core.composition import layer_output
+from pyro_dropout._core.masks import MaskSite, penalise, sample_global, sample_mask
+from pyro_dropout._core.means import carries_variance, law_behind
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._core.params import ParamModule, assign
 from pyro_dropout._core.protocols import Curvature
+from pyro_dropout._core.provenance import Untracked
 from pyro_dropout._data.design import Design, as_design
 from pyro_dropout._layers.groups import InputGroups
 from pyro_dropout._layers.priors import UNMASKED_SCALE, KeepPrior, Slab, occam_cost, slab_floor
-from pyro_dropout._layers.variance import masked_products, output_covariance
+from pyro_dropout._layers.variance import masked_products, output_covariance, with_dependence
 
 
 class MaskedLinear(ParamModule):
@@ -32,9 +29,9 @@ class MaskedLinear(ParamModule):
 
         mean = x @ (m theta) + b        var = x**2 @ (m (1 - m) theta**2 + m s**2)
 
-    where m is the draw of z, or its mean under `FastELBO`. Pass the result to a likelihood. Call
-    the layer outside the data plate. Under ``Predictive`` it also draws the weights, at the site
-    ``<name>_weight``, and the variance is None.
+    where m is the draw of z, or its mean under `FastELBO`. Pass the result to a likelihood, or take
+    its ``rsample()``. Call the layer outside the data plate. Under ``Predictive`` it also draws the
+    weights, at the site ``<name>_weight``, and the variance is None.
 
     Parameters
     ----------
@@ -143,6 +140,13 @@ class MaskedLinear(ParamModule):
         covariance : bool
             Also return the covariance that the shared masks cause between outputs.
         """
+        if torch.jit.is_tracing():
+            raise NotImplementedError(
+                "A masked layer branches on its masks, and a JIT trace would freeze one branch. "
+                "Use TraceGraph_ELBO or FastELBO. For speed use fit, which records its own steps."
+            )
+        plain = Untracked()
+        x = plain.take(x)
         inputs = as_design(x.mean if isinstance(x, Moments) else x)
         input_var = x.var if isinstance(x, Moments) else None
         if len(inputs.shape) < 2 or inputs.shape[-1] != self.n_in:
@@ -151,7 +155,9 @@ class MaskedLinear(ParamModule):
                 f"got {inputs.shape}."
             )
         weight = self.param("weight")
-        mask = self.mask_per_input(sample_mask(self.name, self.prior()).to(weight.dtype))
+        mask = self.mask_per_input(
+            plain.take(sample_mask(self.name, self.prior())).to(weight.dtype)
+        )
         weight_var = None
         predicting = poutine.get_mask() is False
         if self.occam:
@@ -163,7 +169,7 @@ class MaskedLinear(ParamModule):
                 weight = self._draw_weights(weight, log_scale, prior_var)
             else:
                 cost = mask * occam_cost(weight, log_scale, prior_var)
-                penalise(f"{self.name}_occam", cost.sum((-2, -1)))
+                penalise(f"{self.name}_occam", plain.give(cost.sum((-2, -1))))
                 weight_var = (2 * log_scale).exp()
         if self.ridge and not predicting:
             penalise(f"{self.name}_ridge", 0.5 * self.ridge * weight.square().sum())
@@ -172,8 +178,13 @@ class MaskedLinear(ParamModule):
         if self.bias is not None:
             mean = mean + self.param("bias")
         if not carries_variance():
-            return Moments(mean)
-        return Moments(mean, *self._spread(inputs, input_var, mask, weight, weight_var, covariance))
+            return plain.give(Moments(mean))
+        output = Moments(
+            mean, *self._spread(inputs, input_var, mask, weight, weight_var, covariance)
+        )
+        if (law := law_behind(self.name)) is not None:
+            output = with_dependence(output, inputs, law, self.mask_per_input, weight, covariance)
+        return layer_output(self.name, plain.give(output), isinstance(x, Moments))
 
     def mask_per_input(self, mask: Tensor) -> Tensor:
         """Lay a mask, or its mean, out so that it broadcasts against `weight`."""

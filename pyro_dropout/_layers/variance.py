@@ -1,8 +1,12 @@
 """The variance of a masked linear map (Wang & Manning 2013, section 2.2)."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
+from pyro_dropout._core.laws import MaskLaw
+from pyro_dropout._core.moments import Moments
 from pyro_dropout._data.design import Design
 from pyro_dropout._layers.groups import InputGroups
 
@@ -36,3 +40,31 @@ def output_covariance(
     place[row, column] = place[column, row] = size + torch.arange(len(row), device=weight.device)
     entries = torch.cat([var, pairs.expand(*var.shape[:-1], -1)], dim=-1)
     return entries.index_select(-1, place.flatten()).unflatten(-1, (size, size))
+
+
+def with_dependence(
+    f: Moments,
+    x: Design,
+    law: MaskLaw,
+    per_input: Callable[[Tensor], Tensor],
+    weight: Tensor,
+    covariance: bool,
+) -> Moments:
+    """Add sum_{i != j} Cov(z_i, z_j) a_i a_j, where a_i is what mask i adds to the output."""
+    assert law.pairs is not None
+    members, (first, second) = law.pairs.unique(return_inverse=True)
+    alone = torch.arange(law.keep.numel(), device=members.device) == members[:, None]
+    alone = alone.to(weight).reshape(-1, *law.keep.shape)
+    parts = x.times(
+        ((per_input(alone) - per_input(0 * alone[:1])) * weight).reshape(
+            len(members), *[1] * (len(x.shape) - 2), *weight.shape
+        )
+    )
+    between = (law.both - law.products(law.keep)).reshape(-1, *[1] * (parts.dim() - 1))
+    left, right = between * parts[first], parts[second]
+    var = (f.variance() + 2 * (left * right).sum(0)).clamp(min=0)
+    if not covariance:
+        return Moments(f.mean, var)
+    cross = torch.einsum("p...i,p...j->...ij", left, right)
+    cov = torch.diag_embed(f.variance()) if f.cov is None else f.cov
+    return Moments(f.mean, var, cov + cross + cross.mT)

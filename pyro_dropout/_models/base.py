@@ -75,7 +75,7 @@ class TableModel(ParamModule):
         weight = torch.ones(len(y)).to(y) if sample_weight is None else sample_weight
         if not weight.any():
             raise ValueError("sample_weight is zero in every row.")
-        return self.likelihood.initialize(
+        return self.likelihood._start(
             y.reshape(len(y), -1),
             (weight / weight.sum())[:, None],
             None if offset is None else offset.reshape(len(y), -1),

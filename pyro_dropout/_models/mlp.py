@@ -71,6 +71,8 @@ class MLP(TableModel):
     {'z': 5, 'z_1': 20, 'z_2': 10}
     """
 
+    warmup_steps = 1000
+
     def __init__(
         self,
         n_features: int,

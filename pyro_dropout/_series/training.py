@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyro_dropout._core.masks import trace_with_means
+from pyro_dropout._core.means import trace_with_means
 from pyro_dropout._core.params import assign
 from pyro_dropout._inference.adam import STEP_SIZE, tenfold
 from pyro_dropout._inference.loop import fit

@@ -9,9 +9,10 @@ import torch
 from pyro import poutine
 from torch import Tensor
 
+import pyro_dropout.likelihoods._derived as _derived
 from pyro_dropout._core.checks import check_choice, check_count
 from pyro_dropout._core.moments import Moments
-from pyro_dropout._core.params import ParamModule
+from pyro_dropout._core.params import ParamModule, assign
 from pyro_dropout._core.protocols import Curvature
 from pyro_dropout._data.design import as_tensor
 from pyro_dropout.likelihoods._observation import Observation
@@ -31,6 +32,9 @@ class Likelihood(ParamModule):
     ``<name>_rows``. The site's ``log_prob`` is E[log p(y | f)] for Gaussian f, which is the data
     term of Maeda's eq. 2 and not a density; its ``log_density`` is log E[p(y | f)].
 
+    A subclass needs only `distribution`, and `build` if it has parameters. The other methods are
+    derived from those; override one where a closed form is quicker.
+
     Parameters
     ----------
     n_outputs : int
@@ -45,6 +49,19 @@ class Likelihood(ParamModule):
         The number of quadrature points or of draws.
     n_rows : int, optional
         The size of the whole data set, when the likelihood is called on minibatches.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from pyro.distributions import Exponential
+    >>> from pyro_dropout import GLM
+    >>> class Waiting(Likelihood):
+    ...     link = "log"
+    ...
+    ...     def distribution(self, f):
+    ...         return Exponential((-f).exp())
+    >>> GLM(3, Waiting())(torch.randn(5, 3)).shape
+    torch.Size([5])
     """
 
     #: The name that ``likelihood=`` and the command take. By default the class's dotted path.
@@ -61,7 +78,7 @@ class Likelihood(ParamModule):
     #: Whether y is f plus noise whose scale is exp(`log_scale`), as least squares can fit it.
     additive: ClassVar[bool] = False
     #: The values that y may take, in words, for error messages.
-    support: ClassVar[str] = "finite numbers"
+    support: ClassVar[str] = "finite numbers within the support of its distribution"
     #: Whether y is a whole number.
     discrete: ClassVar[bool] = False
     #: Whether `closed_form` is exact.
@@ -96,6 +113,12 @@ class Likelihood(ParamModule):
         check_choice(f"{type(self).__name__}'s expectation", expectation, choices)
         self.n_outputs, self.n_rows = n_outputs, n_rows
         self.expectation, self.n_points = expectation, n_points
+        self._starts: dict[str, Tensor] = {}
+        if type(self).information is Likelihood.information:
+            # The typical f, and the information there as the data showed it at the start.
+            self.register_buffer(
+                "typical", torch.tensor([[0.0], [1.0]]).repeat(1, self.n_predictors)
+            )
         self.build()
         self.reset_parameters()
 
@@ -122,19 +145,29 @@ class Likelihood(ParamModule):
 
     def predictive_mean(self, f: Moments, *noise: Tensor) -> Tensor:
         """Return E[y]."""
-        raise NotImplementedError
+        points, weights = self.points(f, PREDICTION_POINTS)
+        return torch.tensordot(weights, _derived.mean(self.distribution(points, *noise), points), 1)
 
     def conditional_cdf(self, y: np.ndarray, f: np.ndarray, *noise: np.ndarray) -> np.ndarray:
         """Return P(Y <= y | f). For counts it is interpolated smoothly over y > -1."""
-        raise NotImplementedError
+        values, *given = (torch.tensor(a, dtype=torch.float64) for a in (y, f, *noise))
+        with torch.no_grad():
+            return _derived.cdf(self.distribution(*given), values, self.discrete).numpy()
 
     def peak(self, y: Tensor, *noise: Tensor) -> tuple[Tensor, Tensor] | None:
         """Return the f at which p(y | f) peaks, and the peak's width, if it can be narrow."""
-        return None
+        if self.link not in ("identity", "log") or self.n_predictors != self.n_outputs:
+            return None
+        place = y.clamp(min=0.5 if self.discrete else 1e-30).log() if self.link == "log" else y
+        information = _derived.information(lambda f: self.distribution(f, *noise), place)
+        width = information.nan_to_num(0).rsqrt()
+        return place, width.clamp(max=0.7) if self.link == "log" else width
 
     def allows(self, y: Tensor) -> Tensor:
         """Return which values lie in the support."""
-        return y.isfinite()
+        f, noise = y.new_zeros(self.n_predictors), [part.detach().to(y) for part in self.noise()]
+        fn, shaken = (self.distribution(f, *(by * part for part in noise)) for by in (1, 0.99))
+        return _derived.in_support(fn, shaken, y)
 
     def fault(self, y: np.ndarray) -> str | None:
         """Say what stops a fit to this column of allowed values, after "The target 'y' ..."."""
@@ -154,17 +187,73 @@ class Likelihood(ParamModule):
 
         `weight` is ``(n_rows, 1)`` and sums to 1.
         """
-        raise NotImplementedError
+
+        def gain(intercept: Tensor) -> Tensor:
+            return (
+                weight * self.log_prob(y, self._null(intercept, y, offset), *self.noise())
+            ).sum()
+
+        mean = (weight * y).sum(0) if self.n_predictors == self.n_outputs else y.new_zeros(1)
+        starts = torch.stack([0 * mean, mean, mean.log().nan_to_num(0, 0, 0)])
+        starts = starts.expand(-1, self.n_predictors)
+        if offset is not None:
+            starts = starts - (weight * offset).sum(0)
+        with poutine.block(), pyro.validation_enabled(False):
+            return _derived.maximise(
+                gain, starts, [p for p in self.parameters() if p.requires_grad]
+            )
 
     def information(self) -> Tensor | float:
         """Return one row's typical Fisher information about f, for each output."""
-        raise NotImplementedError
+        (f, at_start), noise = self.get_buffer("typical"), self.noise()
+        if self.n_predictors != self.n_outputs:
+            return at_start
+        now = _derived.information(lambda f: self.distribution(f, *noise), f)
+        return now if ((now > 0) & now.isfinite()).all() else at_start
 
     def curvature(self, n_rows: float) -> Curvature:
         """Return the loss's typical curvature in the noise parameters."""
         return dict.fromkeys(self.parameters(), 2.0 * n_rows)
 
     # What the base makes of it.
+
+    def register_parameter(self, name: str, param: Any) -> None:
+        super().register_parameter(name, param)
+        if param is not None:
+            self._starts[name] = param.detach().clone()
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        for name, start in self._starts.items():
+            assign(getattr(self, name), start)
+
+    def _start(self, y: Tensor, weight: Tensor, offset: Tensor | None) -> Tensor:
+        """Call `initialize`, and note what the derived `information` needs."""
+        intercept = self.initialize(y, weight, offset)
+        if "typical" in self._buffers:
+            f = self._null(intercept.detach(), y, offset).clone().requires_grad_()
+            with torch.enable_grad():
+                (score,) = torch.autograd.grad(self.log_prob(y, f, *self.noise()).sum(), f)
+            rows = (weight * f).sum(0), (weight * score**2).sum(0).clamp(min=1e-12)
+            assign(self.get_buffer("typical"), torch.stack(rows))
+        return intercept
+
+    def _null(self, intercept: Tensor, y: Tensor, offset: Tensor | None) -> Tensor:
+        f = Moments(intercept.expand(len(y), -1))
+        return (f if offset is None else self.shift(f, offset)).mean
+
+    def _as_params(self) -> "Likelihood":
+        """Show Pyro every parameter. Return a twin if a handler, as a posterior's, changed any.
+
+        A subclass may read its parameters as plain attributes, and after the handler has gone.
+        """
+        values = {name: self.param(name) for name, _ in self.named_parameters()}
+        own = {name: values[name] for name in self._parameters.keys() & values.keys()}
+        if all(value is self._parameters[name] for name, value in own.items()):
+            return self
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _parameters={**self._parameters, **own})
+        return twin
 
     @property
     def n_predictors(self) -> int:
@@ -271,7 +360,8 @@ class Likelihood(ParamModule):
             )
         if y is not None:
             y = self.check(y, n_rows).to(f.mean)
-        observation = Observation(self, f, self.noise(), sample_weight)
+        current = self._as_params()
+        observation = Observation(current, f, current.noise(), sample_weight)
         with (
             pyro.plate(f"{self.name}_rows", n_rows, dim=-1),
             poutine.scale(scale=(self.n_rows or n_rows) / n_rows),

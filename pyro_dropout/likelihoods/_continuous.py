@@ -22,6 +22,10 @@ class _LocationScale(Likelihood):
     """y = f + sigma * noise, with one learned sigma for each output."""
 
     link, effect, additive = "identity", "{target}", True
+    support = "finite numbers"
+
+    def allows(self, y: Tensor) -> Tensor:
+        return y.isfinite()
 
     def build(self) -> None:
         self.log_scale = nn.Parameter(torch.empty(self.n_outputs))

@@ -30,6 +30,7 @@ class Heteroscedastic(Likelihood):
     2
     """
 
+    support = "finite numbers"
     key, link, effect = "heteroscedastic", "identity", "{target}"
     exact = True
 
@@ -79,6 +80,9 @@ class Heteroscedastic(Likelihood):
     def initialize(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
         mean, spread = mean_and_spread(y, weight, offset)
         return torch.cat([mean, spread.log()])
+
+    def allows(self, y: Tensor) -> Tensor:
+        return y.isfinite()
 
     def information(self) -> float:
         return 1.0  # Of the order of one row's information about g, whatever the noise.

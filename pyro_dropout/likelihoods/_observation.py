@@ -7,6 +7,7 @@ from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor
 
 from pyro_dropout._core.moments import Moments
+from pyro_dropout._core.provenance import Untracked
 
 
 class Observation(TorchDistribution):
@@ -37,16 +38,19 @@ class Observation(TorchDistribution):
         """Return the same distribution at another predictor."""
         return Observation(self.likelihood, f, self.noise, self.row_weight)
 
-    def _columns(self, y: Tensor) -> Tensor:
-        return (y if self.event_shape else y.unsqueeze(-1)).to(self.f.mean)
+    def _columns(self, y: Tensor, like: Tensor) -> Tensor:
+        return (y if self.event_shape else y.unsqueeze(-1)).to(like)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        terms = self.likelihood.expected_log_prob(self._columns(value), self.f, *self.noise).sum(-1)
-        return terms if self.row_weight is None else terms * self.row_weight
+        plain = Untracked()
+        f = plain.take(self.f)
+        y = self._columns(plain.take(value), f.mean)
+        terms = self.likelihood.expected_log_prob(y, f, *self.noise).sum(-1)
+        return plain.give(terms if self.row_weight is None else terms * self.row_weight)
 
     def log_density(self, value: Tensor) -> Tensor:
         """Return the predictive log-density of each row."""
-        y = self._columns(value)
+        y = self._columns(value, self.f.mean)
         return self.likelihood.predictive_log_density(y, self.f, *self.noise).sum(-1)
 
     @property

@@ -12,7 +12,7 @@ from pyro.infer import SVI, Predictive, Trace_ELBO, TraceGraph_ELBO
 from pyro.infer.autoguide import AutoGuide, AutoGuideList, AutoNormal
 
 from pyro_dropout import GLM, FastELBO, fit
-from pyro_dropout.guides import VARGuide
+from pyro_dropout.guides import FORGuide, VARGuide
 from tests import cases, oracle
 
 every = pytest.mark.parametrize("family", cases.FAMILIES)
@@ -42,7 +42,7 @@ def data(n_rows=100):
 def test_it_is_ready_at_once_and_draws_at_its_keep_probabilities(family):
     guide = cases.make_guide(family, GLM(4), (4,))
     assert isinstance(guide, AutoGuide)
-    assert guide.keep_prob()["z"].tolist() == [0.5] * 4
+    assert guide.keep_prob()["z"].tolist() == pytest.approx([0.5] * 4)
     cases.scatter(guide, spread=1.5)
     keep = guide.keep_prob()["z"]
     with pyro.plate("draws", 5000):
@@ -79,7 +79,7 @@ def gradient_error(model, guide):
     cases.scatter(guide)
     rates = list(guide.parameters())
     exact = oracle.enumerate_masks(x, y, oracle.normal(1.0), THETA, prior_keep=0.3)
-    truth = cases.exact_gradient(exact.bound(cases.keep_of(guide).flatten()), rates)
+    truth = cases.exact_gradient(cases.bound_of(guide, exact), rates)
     elbo = TraceGraph_ELBO(500, max_plate_nesting=1, vectorize_particles=True)
     draws = [cases.gradient(elbo, model, guide, rates, x, y) for _ in range(30)]
     return cases.standard_errors_off(torch.stack(draws), truth)
@@ -88,7 +88,40 @@ def gradient_error(model, guide):
 @pytest.mark.parametrize("model", [as_event, in_a_plate])
 @learned
 def test_its_gradient_is_unbiased_on_a_hand_written_model(family, model):
-    assert gradient_error(model, cases.make_guide(family, model, (4,))) < 4.5
+    guide = cases.make_guide(family, model, (4,))
+    if family == "BlockGuide" and model is in_a_plate:
+        with pytest.raises(ValueError, match="to_event"):
+            guide(*data())
+    else:
+        assert gradient_error(model, guide) < 4.5
+
+
+def needs_draws(x, y=None):
+    z = pyro.sample("z", dist.Bernoulli(0.3).expand([4]).to_event(1))
+    if not ((z == 0) | (z == 1)).all():
+        raise ValueError("No mask.")
+    with pyro.plate("rows", len(x), dim=-1):
+        pyro.sample("y", dist.Normal((x * z * THETA).sum(-1), 1.0), obs=y)
+
+
+def test_a_model_that_cannot_take_a_mean_gets_a_running_baseline():
+    with torch.random.fork_rng():  # The rows that gradient_error is about to draw.
+        guide, (x, y) = FORGuide(needs_draws), data(5)
+    assert gradient_error(needs_draws, guide) < 4.5
+    entropy = guide._laws()["z"].entropy()
+    bound = -TraceGraph_ELBO(20_000, 1, vectorize_particles=True).loss(needs_draws, guide, x, y)
+    assert (guide._steering.levels["z"] + entropy).item() == pytest.approx(bound, abs=0.2)
+
+
+@pytest.mark.parametrize("model", [as_event, in_a_plate])
+def test_the_control_variate_cuts_the_noise_on_a_hand_written_model(model):
+    (x, y), variances = data(), []
+    for guide in (FORGuide(model), FORGuide(model, baseline=False)):
+        guide(x, y)
+        rates = list(guide.parameters())
+        draws = [cases.gradient(TraceGraph_ELBO(), model, guide, rates, x, y) for _ in range(25)]
+        variances.append(torch.stack(draws[5:]).var(0).sum())
+    assert variances[0] < variances[1] / 100
 
 
 def by_lag(x, y=None):
@@ -180,5 +213,8 @@ def test_rates_stepped_as_probabilities_stay_inside_the_unit_interval(family):
     guide = cases.make_guide(family, model, (4,), logits=False)
     cases.train(model, guide, FastELBO(), x, y, steps=15, lr=0.3)
     keep = guide.keep_prob()["z"]
+    if family == "BlockGuide":  # Its rates belong to states, and a mask's probability is a sum.
+        keep = torch.cat([rates.detach().flatten() for rates in guide.parameters()])
+        keep = torch.maximum(keep, 1 - keep)
     assert keep.max() == pytest.approx(0.999)
     assert keep.min() >= 0.00099

@@ -9,22 +9,23 @@ from pyro import poutine
 from pyro_dropout import MLP, fit
 from pyro_dropout._inference.elbo import ScalePrior
 from pyro_dropout._inference.lbfgs import flatten
-from pyro_dropout._inference.score import score_loss
-from pyro_dropout.guides import FORGuide
+from pyro_dropout._inference.score import score_loss, uniforms
+from pyro_dropout.guides import BlockGuide, FORGuide
 from tests.cases import make_glm, simulate
 
 
 @pytest.mark.parametrize("prior_weight", [1.0, 0.3])
-@pytest.mark.parametrize("kind", ["glm", "network"])
+@pytest.mark.parametrize("kind", ["glm", "network", "block", "no baseline"])
 def test_its_mean_over_all_pairs_of_draws_is_the_exact_gradient(kind, prior_weight):
-    x, y = simulate("bernoulli", 10, 2 if kind == "glm" else 1)
-    model = make_glm("bernoulli", 2) if kind == "glm" else MLP(1, 1).double()
-    guide = FORGuide(model)
+    x, y = simulate("bernoulli", 10, 1 if kind == "network" else 2)
+    model = MLP(1, 1).double() if kind == "network" else make_glm("bernoulli", 2)
+    guide = FORGuide(model, baseline=kind != "no baseline")
+    guide = BlockGuide(model, [[0, 1]]) if kind == "block" else guide
     params = [*model.parameters(), *guide.parameters()]
     for p in params:
         p.data += 0.5 * torch.randn_like(p)
     model.n_rows = 30
-    pair = [ScalePrior(prior_weight)(part) for part in (model, guide)]
+    scaled = ScalePrior(prior_weight)(model)
     sizes = {name: site.shape[0] for name, site in guide.masks.items()}
     masks, probs, losses = [], [], []
     for bits in itertools.product([0.0, 1.0], repeat=2):
@@ -38,10 +39,15 @@ def test_its_mean_over_all_pairs_of_draws_is_the_exact_gradient(kind, prior_weig
         losses.append(prior_weight * (q.log_prob_sum() - p.log_prob_sum() + data) - data)
     exact = torch.stack(probs) @ torch.stack(losses)
 
+    # For each mask, some uniform numbers that give it.
+    numbers = uniforms(guide.masks, 2000)
+    drawn = torch.cat([law.draw(numbers[name]) for name, law in guide._laws().items()], -1)
+    places = [(drawn[:, 0] == torch.cat(list(z.values()))).all(1).nonzero()[0, 0] for z in masks]
     mean = 0
     for a, b in itertools.product(range(4), repeat=2):
-        noise = {name: 1 - torch.stack([masks[a][name], masks[b][name]]) for name in sizes}
-        mean = mean + (probs[a] * probs[b]).detach() * score_loss(*pair, ((x, y), {}), noise)
+        noise = {name: numbers[name][[int(places[a]), int(places[b])]] for name in sizes}
+        loss = score_loss(scaled, guide, ((x, y), {}), noise, prior_weight)
+        mean = mean + (probs[a] * probs[b]).detach() * loss
     torch.testing.assert_close(mean, exact)
     torch.testing.assert_close(*(flatten(torch.autograd.grad(f, params)) for f in (mean, exact)))
 

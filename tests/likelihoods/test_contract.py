@@ -1,5 +1,7 @@
 """What every likelihood must get right, against torch's distributions and plain integration."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -14,7 +16,7 @@ from pyro_dropout.likelihoods._registry import named
 from tests import cases
 
 every = pytest.mark.parametrize("name", cases.LIKELIHOODS)
-NUMERIC = ["normal", "student_t", "poisson", "negative_binomial"]
+NUMERIC = [name for name in cases.LIKELIHOODS if named()[name].outcome != "class"]
 
 
 @pytest.fixture(autouse=True)
@@ -121,7 +123,18 @@ def by_scipy(name, f, noise):
             return stats.t(noise[1], f, noise[0])
         case "poisson":
             return stats.poisson(np.exp(f))
-    return stats.nbinom(noise[0], noise[0] / (noise[0] + np.exp(f)))
+        case "negative_binomial":
+            return stats.nbinom(noise[0], noise[0] / (noise[0] + np.exp(f)))
+    likelihood, arrays = named()[name](), [f, *map(np.array, noise)]
+    fn = cases.reference(name, *map(torch.tensor, arrays))
+
+    def density(y):
+        return fn.log_prob(torch.tensor(y)).exp().numpy()
+
+    def cdf(y):
+        return likelihood.conditional_cdf(np.array(y), *arrays)
+
+    return SimpleNamespace(pmf=density, pdf=density, cdf=cdf)
 
 
 @pytest.mark.parametrize("name", NUMERIC)
@@ -133,7 +146,8 @@ def test_density_and_cdf_hold_however_wide_the_predictor(name, mean, std, place,
         parameter.fill_(log_noise)
     noise = likelihood.noise()
     y = mean + place * std
-    y = np.round(np.exp(y)) if likelihood.discrete else y
+    y = np.exp(y) if likelihood.link == "log" else y
+    y = np.round(y) if likelihood.discrete else y
     grid = np.linspace(-9, 9, 20_001)
     weight = stats.norm.pdf(grid) * (grid[1] - grid[0])
     given_f = by_scipy(name, mean + std * grid, [float(value) for value in noise])

@@ -13,7 +13,7 @@ from pyro.optim import Adam
 from torch import nn
 
 from pyro_dropout import MLP, FastELBO, MaskedLinear, fit
-from pyro_dropout._core.masks import trace_with_means
+from pyro_dropout._core.means import trace_with_means
 from pyro_dropout._core.params import assign
 from pyro_dropout._inference.posterior import Posterior
 from pyro_dropout._inference.problem import Problem

@@ -50,7 +50,9 @@ def test_the_papers_bound_falls_short_of_the_evidence_by_the_kl_divergence(seed,
     exact = cases.enumerate_glm(model, "normal", x, y, groups)
     gap = float(exact.log_evidence) - fast_bound(model, guide, x, y)
     assert gap > 0
-    assert gap == pytest.approx(float(exact.kl_to_posterior(guide.keep_prob()["z"])), rel=1e-9)
+    assert gap == pytest.approx(
+        float(exact.kl_to_posterior(q=cases.log_q(guide, exact).exp())), rel=1e-9
+    )
 
 
 @given(SEEDS, st.sampled_from(cases.FAMILIES), st.sampled_from(GROUPS))
@@ -60,7 +62,7 @@ def test_the_occam_bound_is_exact_for_the_normal_and_below_the_slab_evidence(see
     model, guide, x, y = random_problem("normal", family, True, groups)
     bound = fast_bound(model, guide, x, y)
     exact = cases.enumerate_glm(model, "normal", x, y, groups)
-    assert bound == pytest.approx(float(exact.bound(guide.keep_prob()["z"])), rel=1e-9)
+    assert bound == pytest.approx(float(cases.bound_of(guide, exact)), rel=1e-9)
     assert bound < slab_evidence(model, x, y, groups).log_evidence
 
 

@@ -6,13 +6,13 @@ import scipy.sparse
 import torch
 from pyro import poutine
 from pyro.distributions import Delta
-from pyro.infer import TraceGraph_ELBO
+from pyro.infer import Trace_ELBO, TraceGraph_ELBO
 from pyro.poutine.messenger import Messenger
 from scipy.special import expit
 
 from pyro_dropout import FastELBO
 from pyro_dropout._core.masks import bernoulli_probs
-from pyro_dropout._inference.elbo import ScoreELBO, without_hyperpriors
+from pyro_dropout._inference.elbo import without_hyperpriors
 from pyro_dropout.guides import FixedGuide
 from pyro_dropout.likelihoods import Bernoulli
 from tests import cases
@@ -27,22 +27,22 @@ def problem(family, occam, likelihood="bernoulli", groups=None, **options):
     guide = cases.make_guide(family, model, model.mask_sites()[0].shape, **options)
     cases.scatter(model, guide, spread=0.7)
     parameters = [*model.parameters(), *guide.parameters()]
-    bound = cases.enumerate_glm(model, likelihood, x, y, groups).bound(cases.keep_of(guide))
+    bound = cases.bound_of(guide, cases.enumerate_glm(model, likelihood, x, y, groups))
     truth = cases.exact_gradient(bound, parameters)
     return without_hyperpriors(model), guide, parameters, x, y, truth
 
 
-def score_error(model, guide, parameters, x, y, truth, estimator=TraceGraph_ELBO):
-    elbo = estimator(1000, max_plate_nesting=1, vectorize_particles=True)
+def score_error(model, guide, parameters, x, y, truth):
+    elbo = TraceGraph_ELBO(1000, max_plate_nesting=1, vectorize_particles=True)
     draws = [cases.gradient(elbo, model, guide, parameters, x, y) for _ in range(30)]
     return cases.standard_errors_off(torch.stack(draws), truth)
 
 
-@pytest.mark.parametrize("estimator", [TraceGraph_ELBO, ScoreELBO])
+@pytest.mark.parametrize("baseline", [True, False])
 @pytest.mark.parametrize("occam", [False, True])
 @pytest.mark.parametrize("family", cases.FAMILIES)
-def test_the_score_gradient_is_unbiased(family, occam, estimator):
-    assert score_error(*problem(family, occam), estimator) < LIMIT
+def test_the_score_gradient_is_unbiased(family, occam, baseline):
+    assert score_error(*problem(family, occam, baseline=baseline)) < LIMIT
 
 
 @pytest.mark.parametrize("sparse", [False, True])
@@ -74,7 +74,8 @@ class StraightThrough(Messenger):
     """A popular and biased estimator: differentiate a draw as if it were its probability."""
 
     def _pyro_sample(self, msg):
-        probs = bernoulli_probs(msg["fn"])
+        if (probs := bernoulli_probs(msg["fn"])) is None:
+            return
         msg["value"] = msg["fn"].sample((1000, 1)) + probs - probs.detach()
         msg["fn"] = Delta(msg["value"], msg["fn"].log_prob(msg["value"]), event_dim=1)
 
@@ -85,6 +86,29 @@ def test_a_wrong_estimator_fails_the_same_test(mistake):
     assert score_error(model, mistake()(guide), *rest) > 2 * LIMIT
 
 
+def test_a_baseline_that_follows_the_draw_is_biased_without_its_factor():
+    model, guide, *rest = problem("FORGuide", True)
+    assert score_error(model, poutine.block(guide, hide=["z_control"]), *rest) > 2 * LIMIT
+
+
+def test_it_stays_unbiased_under_a_scale_and_under_a_loss_that_reads_no_baseline():
+    model, guide, parameters, x, y, truth = problem("FORGuide", True)
+    scaled = (poutine.scale(part, scale=0.1) for part in (model, guide))
+    assert score_error(*scaled, parameters, x, y, 0.1 * truth) < LIMIT
+    elbo = Trace_ELBO(1000, max_plate_nesting=1, vectorize_particles=True)
+    draws = [cases.gradient(elbo, model, guide, parameters, x, y) for _ in range(30)]
+    assert cases.standard_errors_off(torch.stack(draws), truth) < LIMIT
+
+
+def test_the_control_variate_leaves_the_loss_as_it_is():
+    model, guide, _, x, y, _ = problem("FORGuide", True)
+    losses = []
+    for loss in (TraceGraph_ELBO().loss_and_grads, Trace_ELBO().loss):
+        torch.manual_seed(0)
+        losses.append(loss(model, guide, x, y))
+    assert losses[0] == pytest.approx(losses[1], abs=1e-9)
+
+
 def test_the_baseline_cuts_the_variance():
     x, y = cases.simulate("bernoulli", 100, 4)
     model, variances = cases.make_glm("bernoulli", 4), []
@@ -92,9 +116,9 @@ def test_the_baseline_cuts_the_variance():
     for baseline in (True, False):
         guide = cases.make_guide("FORGuide", model, (4,), baseline=baseline)
         rates = list(guide.parameters())
-        draws = [cases.gradient(TraceGraph_ELBO(), model, guide, rates, x, y) for _ in range(90)]
-        variances.append(torch.stack(draws[50:]).var(0).sum())
-    assert variances[0] < variances[1] / 10
+        draws = [cases.gradient(TraceGraph_ELBO(), model, guide, rates, x, y) for _ in range(30)]
+        variances.append(torch.stack(draws).var(0).sum())
+    assert variances[0] < variances[1] / 100
 
 
 @pytest.mark.parametrize("groups", [None, [0, 1, 0, -1]])

@@ -11,7 +11,7 @@ from scipy import stats
 
 from pyro_dropout import DropoutVAR, load
 from pyro_dropout._evaluation.report.page import number
-from tests.arviz_versions import loo_elpd, predictive_plot
+from tests.arviz_versions import LEGACY, az, loo_elpd, predictive_plot
 from tests.report.reading import Page
 from tests.series.made_up import promoted, shop
 
@@ -59,6 +59,8 @@ def test_arviz_gets_the_users_names_and_units(shop_var):
     assert predictive_plot(data) > 0
     # The true model has unit shocks, whose expected log-density is minus their entropy.
     assert loo_elpd(data) / 156 == pytest.approx(-3 * stats.norm.entropy(), abs=0.3)
+    if LEGACY:
+        assert stats.kstest(az.loo_pit(data.sel(series="sales"), y="y"), "uniform").pvalue > 1e-3
 
 
 def test_least_squares_exports_its_log_likelihood_only_when_held_out():

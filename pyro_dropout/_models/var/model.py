@@ -158,7 +158,7 @@ class VAR(TableModel):
         size, noise = self.n_series, self.likelihood.scales()
         if type(x) is DenseDesign and self.mask == "target":
             x = LagDesign(x.values)
-        joint = self.mask == "source" and self.likelihood.correlated and not self.layers
+        joint = self.likelihood.correlated and not self.layers
         f = self.linear(x, noise_scale=noise, sample_weight=sample_weight, covariance=joint)
         later = [partial(layer, noise_scale=noise.mean()) for layer in self.layers]
         return with_networks(f, later, size)

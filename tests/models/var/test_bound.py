@@ -6,7 +6,7 @@ from pyro.infer import TraceGraph_ELBO
 from torch.distributions import MultivariateNormal, Normal, kl_divergence
 
 from pyro_dropout import VAR, FastELBO
-from pyro_dropout._inference.elbo import ScoreELBO, without_hyperpriors
+from pyro_dropout._inference.elbo import without_hyperpriors
 from pyro_dropout.guides import FORGuide, VARGuide
 from tests.oracle import all_masks, mask_probs
 
@@ -82,17 +82,17 @@ def test_the_fast_bound_and_its_gradient_are_exact(mask, tie, occam):
     torch.testing.assert_close(gradient(fast, parameters), gradient(exact, parameters))
 
 
-@pytest.mark.parametrize("estimator", [TraceGraph_ELBO, ScoreELBO])
+@pytest.mark.parametrize("baseline", [True, False])
 @pytest.mark.parametrize(
     ("mask", "tie", "occam"),
     [("target", "product", False), ("source", "lag", True), ("edge", "series", True)],
 )
-def test_the_score_gradient_is_unbiased(mask, tie, occam, estimator):
+def test_the_score_gradient_is_unbiased(mask, tie, occam, baseline):
     model, guide, series, exog = problem(mask, tie, occam)
     parameters = [model.linear.weight, *guide.parameters()]
     exact = gradient(-enumerated_bound(model, guide, tie, series, exog), parameters)
-    elbo = estimator(num_particles=1000, vectorize_particles=True, max_plate_nesting=1)
-    guide.baseline, draws = False, []
+    elbo = TraceGraph_ELBO(num_particles=1000, vectorize_particles=True, max_plate_nesting=1)
+    guide.baseline, draws = baseline, []
     for _ in range(30):
         for parameter in parameters:
             parameter.grad = None
