@@ -112,7 +112,7 @@ def maximise(gain: Callable[[Tensor], Tensor], starts: Tensor, params: Sequence[
     leaves = [intercept, *params]
 
     def put(flat: np.ndarray) -> None:
-        parts = torch.tensor(flat).split([leaf.numel() for leaf in leaves])
+        parts = intercept.new_tensor(flat).split([leaf.numel() for leaf in leaves])
         for leaf, part in zip(leaves, parts, strict=True):
             assign(leaf, part.view_as(leaf))
 

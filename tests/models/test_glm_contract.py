@@ -33,7 +33,7 @@ def test_it_finds_the_input_that_matters(likelihood, dtype):
     posterior = fit(model, FORGuide(model), x.to(dtype), y)
     assert posterior.converged
     assert (posterior.keep_prob()["z"] > 0.5).tolist() == FIRST
-    effect = 0.8 if likelihood in ("poisson", "negative_binomial") else 2.0
+    effect = 0.8 if model.likelihood.link == "log" else 2.0
     theta, s = model.linear.weight[0, 0], model.linear.log_scale[0, 0].exp()
     assert abs(theta - effect) < 5 * s
     assert posterior.predict(x).dtype == dtype
