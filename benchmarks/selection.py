@@ -1,19 +1,24 @@
 """How honest `select`, `credible_sets` and the keep probabilities are.
 
-python -m benchmarks.selection DATA [--runs 100] [--parts simulated genetics enumeration paper]
+python -m benchmarks.selection DATA [--runs 100] [--parts genetics enumeration ...]
 """
 
 import argparse
 import itertools
+import time
 import warnings
 from pathlib import Path
 
 import numpy as np
-from scipy.special import softmax
-from sklearn.metrics import log_loss, roc_auc_score
+import pandas as pd
+import torch
+from sklearn.datasets import load_diabetes, load_iris, load_linnerud, load_wine
+from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 
-from pyro_dropout import DropoutClassifier, DropoutRegressor
+from pyro_dropout import GLM, DropoutClassifier, DropoutRegressor, fit
 from pyro_dropout.datasets import make_maeda
+from pyro_dropout.guides import FORGuide
+from tests.selection import exact
 
 
 def correlated(rng: np.random.Generator, n: int, p: int, block: int, rho: float) -> np.ndarray:
@@ -23,7 +28,9 @@ def correlated(rng: np.random.Generator, n: int, p: int, block: int, rho: float)
 
 def simulated(folder: Path, runs: int) -> None:
     """One to five N(0, 1) effects on random columns explain 20 to 50% of the variance."""
-    genotypes = [np.load(path)["X"] for path in sorted((folder / "genetics").glob("*.npz"))]
+    genotypes = [
+        np.load(path)["X"] for path in sorted((folder / "genetics").glob("*finemapping.npz"))
+    ]
     designs = {
         "independent, 300 x 200": lambda rng: correlated(rng, 300, 200, 1, 0),
         "blocks of 10 at 0.7": lambda rng: correlated(rng, 300, 200, 10, 0.7),
@@ -62,39 +69,104 @@ def genetics(folder: Path, runs: int) -> None:
     print(f"N3 correlation with FINEMAP: {agreement:.4f}")
 
 
-def exact_keep_prob(X: np.ndarray, y: np.ndarray, model: DropoutRegressor) -> np.ndarray:
-    """Enumerate all masks, at the noise, slab and prior of the estimator's best fit."""
-    X, y = (X - X.mean(0)) / X.std(0), (y - y.mean()) / y.std()
-    layer, noise = model.model_.linear, model.model_.likelihood.scale().item()
-    slab = layer.slab.variance(2 * noise / len(y) ** 0.5).item()
-    prior_odds = layer.prior.probability().logit().item()
-    information, score = X.T @ X / noise**2, X.T @ y / noise**2
-    masks = np.array(list(itertools.product([False, True], repeat=X.shape[1])))
-    log_prob = []
-    for mask in masks:
-        precision = information[np.ix_(mask, mask)] + np.eye(mask.sum()) / slab
-        fit = score[mask] @ np.linalg.solve(precision, score[mask])
-        log_prob.append(
-            (fit - np.linalg.slogdet(slab * precision)[1]) / 2 + mask.sum() * prior_odds
-        )
-    return softmax(log_prob) @ masks
-
-
 def enumeration(folder: Path, runs: int) -> None:
-    """200 rows and 12 columns, with effects of 0.5, 0.3, 0.2 and 0.1 against unit noise."""
-    for rho in (0.0, 0.7):
+    """`sample_masks` on 200 rows and 12 columns, with effects of 0.5, -0.3, 0.2 and 0.1."""
+    for kind, rho in itertools.product(("normal", "bernoulli", "poisson"), (0.0, 0.7, 0.99)):
         errors = []
-        for run in range(min(runs, 30)):
+        for run in range(min(runs, 20 if kind == "normal" else 4)):
             rng = np.random.default_rng(run)
             X = correlated(rng, 200, 12, 12, rho)
-            y = X[:, :4] @ [0.5, -0.3, 0.2, 0.1] + rng.normal(size=200)
+            f = X[:, :4] @ [0.5, -0.3, 0.2, 0.1]
+            y = {
+                "normal": f + rng.normal(size=200),
+                "bernoulli": 1.0 * (2 * f > rng.logistic(size=200)),
+                "poisson": 1.0 * rng.poisson(np.exp(f)),
+            }[kind]
+            model = GLM(12, kind).double()
+            posterior, layer = fit(model, FORGuide(model), X, y), model.linear
+            noise = torch.as_tensor(model.likelihood.noise_scale()).item()
+            slab = layer.slab.variance(2 * noise / (200 * (X**2).mean()) ** 0.5).item()
+            truth = exact.keep_prob(X, y, kind, noise, slab, layer.prior.prior_logit.item())
+            table = posterior.check(X, y)
+            errors.append(abs(table[["sampler", "guide"]].to_numpy().T - truth).max(1))
+        text = "{}, correlation {}: the largest error is {:.3f}, and the FOR guide's {:.3f}"
+        print(text.format(kind, rho, *np.max(errors, axis=0)), flush=True)
+
+
+def growth(folder: Path, runs: int) -> None:
+    """The prior of Fernandez, Ley & Steel: Zellner's g = 41^2, and all models alike."""
+    from pyro_dropout._inference.sampling import chains, prior
+
+    table = pd.read_csv(folder / "growth" / "fls.csv.gz").drop(columns="country")
+    y, X = table.pop("y").to_numpy(), ((table - table.mean()) / table.std()).to_numpy()
+    y, g = y - y.mean(), 41**2
+    # Zellner's Bayes factor is that of least squares, with a price for each column.
+    log_odds = np.full(41, -np.log(1 + g) / 2)
+    regression = prior.fixed((X.T @ X)[None], (X.T @ y)[None], np.arange(42), log_odds)
+    regression = prior.with_noise(regression, np.array([y @ y * (1 + 1 / g)]), len(y) - 1)
+    rng, start = np.random.default_rng(0), time.perf_counter()
+    options = {"tolerance": 0.008, "budget": 1e10, "rng": rng}
+    starts = list(rng.random((4, 41)) < 0.3)
+    found = chains.run_chains(regression._replace(occam=0.0), np.full(41, 1e8), starts, **options)
+    given = pd.read_csv(folder / "growth" / "fls_pip.csv.gz", index_col=0).loc[table.columns]
+    gaps = given[["pip_run_here", "pip_bms_manual"]].sub(found.keep_prob, axis=0).abs().max()
+    print(f"Growth: largest gaps {gaps.round(3).to_dict()}, {time.perf_counter() - start:.1f} s")
+
+
+def designs(folder: Path, runs: int) -> None:
+    """Eight N(0, 1) effects explain half of the variance."""
+
+    def chain(rng: np.random.Generator) -> np.ndarray:
+        lags = abs(np.arange(200) - np.arange(200)[:, None])
+        return rng.normal(size=(200, 200)) @ np.linalg.cholesky(0.9**lags).T
+
+    genotypes = np.load(folder / "genetics" / "n3finemapping.npz")["X"]
+    makers = {
+        "100 x 30, all at 0.7": lambda rng: correlated(rng, 100, 30, 30, 0.7),
+        "200 x 200, neighbours at 0.9": chain,
+        "200 x 300, five factors": lambda rng: (
+            rng.normal(size=(200, 5)) @ rng.normal(size=(5, 300)) + rng.normal(size=(200, 300))
+        ),
+        "genotypes": lambda rng: genotypes.astype(float),
+    }
+    for name, make in makers.items():
+        rows = []
+        for run in range(min(runs, 30)):
+            rng = np.random.default_rng(run)
+            X = make(rng)
+            X, weights = (X - X.mean(0)) / X.std(0), np.zeros(X.shape[1])
+            weights[rng.choice(len(weights), 8, replace=False)] = rng.normal(size=8)
+            signal = X @ weights / (X @ weights).std()
+            y, start = signal + rng.normal(size=len(X)), time.perf_counter()
             model = DropoutRegressor().fit(X, y)
-            errors.append(abs(model.keep_prob_ - exact_keep_prob(X, y, model)))
-        worst = np.max(errors, axis=1)
-        print(
-            f"Correlation {rho}: mean error {np.mean(errors):.3f}; a run's largest is "
-            f"{np.median(worst):.3f} in the median, and {worst.max():.3f} at worst"
-        )
+            seconds, error = time.perf_counter() - start, np.mean((model.predict(X) - signal) ** 2)
+            rows.append([average_precision_score(weights != 0, model.keep_prob_), error, seconds])
+        text = "{}: average precision {:.3f}, error of the fitted mean {:.4f}, {:.2f} s"
+        print(text.format(name, *np.mean(rows, axis=0)), flush=True)
+
+
+def useless(folder: Path, runs: int) -> None:
+    """b = 0.6 a + 0.8 noise and y = a + noise; and a column of noise beside small real tables."""
+    held = 0
+    for run in range(runs):
+        a, noise, error = np.random.default_rng(run).normal(size=(3, 500))
+        row = DropoutRegressor().fit(np.c_[a, 0.6 * a + 0.8 * noise], a + error).summary().iloc[1]
+        held += row.lower <= 0 <= row.upper
+    print(f"The useless b: its interval holds zero in {held} of {runs} runs")
+    iris, diabetes, wine = load_iris(), load_diabetes(), load_wine()
+    tables = {
+        "diabetes": (diabetes.data, diabetes.target),
+        "iris, petal width": (iris.data[:, :3], iris.data[:, 3]),
+        "iris, sepal length": (iris.data[:, 1:], iris.data[:, 0]),
+        "wine, alcohol": (wine.data[:, 1:], wine.data[:, 0]),
+        "linnerud, waist": (load_linnerud().data, load_linnerud().target[:, 1]),
+        "iris, virginica": (iris.data[50:], iris.target[50:] == 2),
+    }
+    for name, (X, y) in tables.items():
+        model = DropoutClassifier() if y.dtype == bool else DropoutRegressor()
+        columns = np.random.default_rng(0).normal(size=(min(runs, 21), len(X)))
+        probs = [model.fit(np.c_[X, noise], y).keep_prob_[-1] for noise in columns]
+        print(f"Noise beside {name}: median probability {np.median(probs):.2f}", flush=True)
 
 
 def paper(folder: Path, runs: int) -> None:
@@ -110,8 +182,11 @@ def paper(folder: Path, runs: int) -> None:
     print("The paper's task:", text.format(*np.mean(rows, axis=0)))
 
 
+PARTS = (genetics, enumeration, growth, designs, useless, paper, simulated)
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (genetics, enumeration, paper, simulated)}
+    parts = {part.__name__: part for part in PARTS}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("--runs", type=int, default=100)

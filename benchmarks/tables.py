@@ -20,7 +20,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from glmnet import LogitNet
 from scipy.special import softmax
 from sklearn import datasets
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -51,6 +50,8 @@ class LogisticLassoCV(ClassifierMixin, BaseEstimator):
     """glmnet's path, searched here: its Python wrapper does not use the softmax to predict."""
 
     def fit(self, X: Any, y: np.ndarray) -> "LogisticLassoCV":
+        from glmnet import LogitNet
+
         least = 1e-2 if X.shape[0] < 10 * X.shape[1] else 1e-4
         options = {"n_splits": 0, "standardize": False}
         self.path_ = LogitNet(n_lambda=40, min_lambda_ratio=least, **options).fit(X, y)

@@ -15,11 +15,13 @@ if TYPE_CHECKING:
     from pyro_dropout._inference.elbo import FastELBO as FastELBO
     from pyro_dropout._inference.loop import fit as fit
     from pyro_dropout._inference.posterior import Posterior as Posterior
+    from pyro_dropout._inference.sampling.masks import sample_masks as sample_masks
     from pyro_dropout._layers.activations import activate as activate
     from pyro_dropout._layers.linear import MaskedLinear as MaskedLinear
     from pyro_dropout._models.glm import GLM as GLM
     from pyro_dropout._models.mlp import MLP as MLP
     from pyro_dropout._models.var import VAR as VAR
+    from pyro_dropout._selection.summaries import select_from_summary as select_from_summary
 
 # Names load on first use, so that the command can answer --help without importing torch.
 _HOMES = {
@@ -39,6 +41,8 @@ _HOMES = {
     "compare": "_evaluation.comparison",
     "fit": "_inference.loop",
     "load": "_estimators.base",
+    "sample_masks": "_inference.sampling.masks",
+    "select_from_summary": "_selection.summaries",
 }
 
 __all__ = list(_HOMES)

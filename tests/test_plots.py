@@ -30,6 +30,7 @@ ARGUMENTS = {
     "plot_lags": ([0.3],),
     "plot_predictive_check": ([0.5, 0.5, 0.5], PATHS),
     "plot_responses": (PATHS,),
+    "plot_top_models": (pd.DataFrame({"members": [["a"], []], "probability": [0.6, 0.3]}),),
     "plot_stability": ([[0.3], [0.4]],),
 }
 
@@ -193,3 +194,10 @@ def test_edges_have_targets_in_rows(ax):
 def test_bad_input_is_named(name, arguments, options, message, ax):
     with pytest.raises(ValueError, match=re.escape(message)):
         getattr(plots, name)(*arguments, **options, ax=ax)
+
+
+def test_each_top_model_is_a_column_of_its_inputs(ax):
+    models = pd.DataFrame({"members": [["a", "$b$"], ["$b$"], []], "probability": [0.5, 0.3, 0.1]})
+    plots.plot_top_models(models, ax=ax)
+    assert ax.collections[0].get_offsets().tolist() == [[0, 0], [1, 0], [0, 1]]
+    assert {"$b$", "a", "0.5", "0.3", "0.1"} <= set(printed(ax))

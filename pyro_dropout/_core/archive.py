@@ -20,7 +20,7 @@ import numpy as np
 from pyro_dropout._core.atomic import atomic_write
 
 FORMAT = "pyro-dropout"
-VERSION = 1
+VERSION = 2
 _MANIFEST = "manifest.json"
 # What zipfile, json and numpy raise on bytes that are not what they claim to be.
 _DAMAGE = (

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyro.distributions as dist
@@ -11,10 +11,14 @@ import torch
 from torch import Tensor
 
 from pyro_dropout._core.masks import sample_global
+from pyro_dropout._core.moments import Moments
 from pyro_dropout._data.design import Design
 from pyro_dropout._ensemble.member import Member
 from pyro_dropout._ensemble.mixture import Mixture
 from pyro_dropout._inference.posterior import draw
+from pyro_dropout._inference.sampling.sampled import Sampled
+
+_CELLS_PER_PASS = 4_000_000
 
 
 def draw_mixture(
@@ -32,9 +36,10 @@ def draw_mixture(
 
     Returns
     -------
-    dict of arrays, with the draws on the first axis in random order
+    dict of arrays, with the draws on the first axis
         "y" ``(draws, n_rows, k)``; unless `prior`, "log_likelihood" ``(draws, n_rows)``; and for
         linear members, the masked "weights" ``(draws, p, k)`` and the "bias" ``(draws, k)``.
+        Only a sampled member fills in its masks, "z", and its draws keep the chains' order.
     """
     ends = np.rint(num_samples * np.cumsum(mixture.weights)[:-1]).astype(int)
     shares = np.split(rng.permutation(num_samples), ends)
@@ -44,7 +49,13 @@ def draw_mixture(
         done.clear()
         seed = int(rng.integers(2**31))
         with member.posterior.replay(seed), _uncertain_intercept(member, n_fitted):
-            for name, values in _passes(member, rows, len(places), prior) if len(places) else ():
+            if member.sampled is None or prior:
+                passes = _passes(member, rows, len(places), prior)
+            else:
+                passes = _sampled_passes(
+                    member, rows, member.sampled.evenly(num_samples)[1][places], rng
+                )
+            for name, values in passes if len(places) else ():
                 if name not in result:
                     result[name] = np.empty((num_samples, *values.shape[1:]))
                 result[name][places[done[name] :][: len(values)]] = values.detach().cpu().numpy()
@@ -76,6 +87,20 @@ def _uncertain_intercept(member: Member, n_fitted: float | None) -> AbstractCont
         return args[0].shift(error.unsqueeze(-2)), *args[1:]
 
     return likelihood.register_forward_pre_hook(shift)
+
+
+def _sampled_passes(
+    member: Member, rows: tuple[Design, Tensor, Tensor | None], at: np.ndarray, rng: Any
+) -> Iterator[tuple[str, Tensor]]:
+    (x, y, offset), sampled = rows, cast(Sampled, member.sampled)
+    step = max(_CELLS_PER_PASS // (max(x.shape) * sampled.mean.shape[1]), 1)
+    for start in range(0, len(at), step):
+        drawn = sampled.draw(at[start : start + step], rng)
+        z, weights, bias = (torch.from_numpy(part).to(x.device) for part in drawn)
+        fn = member.sampled_at(Moments(x.times(weights) + bias[:, None]), offset)
+        yield "z", z
+        yield "y", fn.sample().reshape(len(bias), len(x), -1)
+        yield from {"log_likelihood": fn.log_density(y), "weights": weights, "bias": bias}.items()
 
 
 def _passes(

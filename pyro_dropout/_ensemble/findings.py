@@ -6,15 +6,22 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from pyro_dropout._core.checks import check_fraction
+from pyro_dropout._core.checks import check_count, check_fraction
 from pyro_dropout._core.notices import warn
 from pyro_dropout._core.words import listing
 from pyro_dropout._ensemble.fitted import TableFit
-from pyro_dropout._selection import control_fdr
+from pyro_dropout._inference.sampling.sampled import Sampled
+from pyro_dropout._inference.sampling.screen import screening_notice
+from pyro_dropout._selection.joint import chance, likeliest
+from pyro_dropout._selection.result import control_fdr, credible_sets
 from pyro_dropout._tables.encoding import ALWAYS, NEVER
+from pyro_dropout._tables.roles import Roles
 
 #: With no signal at all, the dense fit gets a little over half of the weight.
 HIGH_DENSE_WEIGHT = 0.7
+
+#: An uncertain effect this large, in log-odds for a typical change, is bounded by no row.
+SEPARATING = 4.0
 
 
 def selected(fit: TableFit, fdr: float) -> np.ndarray:
@@ -40,17 +47,43 @@ def select(fit: TableFit, fdr: float) -> list[Any]:
 def sets(fit: TableFit, level: float) -> pd.DataFrame:
     """Return the credible sets: their members, coverage and purity."""
     _require_evidence(fit, "level", level)
-    sizes = ((signal, signal.set_size(level)) for signal in fit.selection.signals)
-    found = [(s.masks[:n], min(s.prob[:n].sum(), 1), s.purity[n - 1]) for s, n in sizes if n]
-    found.sort(key=lambda one: (-round(one[1], 2), len(one[0]), one[0].min()))
-    masks = fit.encoding.input_mask
-    inputs = pd.Series(masks).groupby(masks).indices | fit.encoding.block_inputs if found else {}
+    return credible_sets(fit.selection.signals, level, fit.encoding.inputs_under)
+
+
+def top_models(fit: TableFit, count: int) -> pd.DataFrame:
+    """Return the likeliest values of all masks: the inputs that they keep, and their chance."""
+    check_count("count", count)
+    always = np.flatnonzero(fit.encoding.input_mask == ALWAYS).tolist()
     rows = [
-        (pd.unique(np.concatenate([inputs[mask] for mask in masks])).tolist(), coverage, purity)
-        for masks, coverage, purity in found
+        (sorted({*always, *fit.encoding.inputs_under(masks)}), prob)
+        for masks, prob in likeliest(_sampled(fit), count)
     ]
-    table = pd.DataFrame(rows, columns=["members", "coverage", "purity"])
-    return table.astype({"coverage": float, "purity": float})
+    return pd.DataFrame(rows, columns=["members", "probability"])
+
+
+def probability(fit: TableFit, any_of: Any, all_of: Any) -> float:
+    """Return the chance that one at least of `any_of` matters, and each of `all_of` does."""
+    sampled, encoding = _sampled(fit), fit.encoding
+    if any_of is None and all_of is None:
+        raise ValueError("prob needs any_of, all_of or both: lists of inputs.")
+    clauses = [] if all_of is None else [[one] for one in _positions(fit, "all_of", all_of)]
+    clauses += [] if any_of is None else [_positions(fit, "any_of", any_of)]
+    unmet = [inputs for inputs in clauses if ALWAYS not in encoding.input_mask[inputs]]
+    return chance(sampled, [encoding.masks_over(inputs) for inputs in unmet])
+
+
+def _positions(fit: TableFit, name: str, given: Any) -> list[int]:
+    if not (positions := Roles(fit.encoding.columns).positions(name, given)):
+        raise ValueError(f"{name} is empty.")
+    return positions
+
+
+def _sampled(fit: TableFit) -> Sampled:
+    if fit.selection.sampled is None:
+        raise ValueError(
+            fit.refusal or "This model was saved by a release that kept no joint draws. Fit again."
+        )
+    return fit.selection.sampled
 
 
 def effects(fit: TableFit, level: float) -> pd.DataFrame:
@@ -72,6 +105,7 @@ def effects(fit: TableFit, level: float) -> pd.DataFrame:
         "upper": (effect + margin).ravel(),
         "spread": np.where(kinds == "number", spread, 1.0).repeat(size),
         "kind": kinds.repeat(size),
+        "place": np.arange(effect.size),
     }
     frame = pd.DataFrame(table).drop(columns=["output"] if size == 1 else [])
     return frame.sort_values("input", kind="stable", ignore_index=True)
@@ -82,7 +116,7 @@ def summary(fit: TableFit, level: float) -> pd.DataFrame:
     columns, target = fit.encoding.columns, fit.encoding.target
     table = pd.DataFrame({"input": np.arange(columns.size)})
     if fit.mixture.is_linear:
-        table = effects(fit, level).drop(columns=["spread", "kind"])
+        table = effects(fit, level).drop(columns=["spread", "kind", "place"])
         if len(columns.terms) == columns.size and not columns.categories:
             del table["term"]
         table = table.rename(columns={"output": "target" if target.classes is None else "class"})
@@ -90,13 +124,16 @@ def summary(fit: TableFit, level: float) -> pd.DataFrame:
             with np.errstate(over="ignore"):
                 ratios = np.exp(table[["effect", "lower", "upper"]].to_numpy())
             table[[f"{ratio}_ratio{end}" for end in ("", "_lower", "_upper")]] = ratios
-    inputs, notes = table.pop("input").to_numpy(), columns.notices.by_input()
+    inputs, notes = table.pop("input").to_numpy(), _notes(fit)
     for position in np.flatnonzero(fit.encoding.input_mask == NEVER).tolist():
         notes.setdefault(position, "Constant, so it gets no effect.")
     for position in np.flatnonzero(fit.encoding.input_mask == ALWAYS).tolist():
         notes[position] = f"Always kept. {notes.get(position, '')}".strip()
     place = table.columns.get_loc("effect") if "effect" in table else 0
     table.insert(place, "keep_prob", fit.keep_prob[inputs])
+    if fit.selection.sampled is not None:
+        errors = np.append(fit.selection.sampled.keep_prob_se, [0, 0])  # For NEVER and ALWAYS.
+        table["keep_prob_se"] = errors[fit.encoding.input_mask[inputs]]
     table["note"] = [notes.get(position, "") for position in inputs.tolist()]
     table.index = pd.Index(names(fit, inputs), name="input", tupleize_cols=False)
     _warn_if_dense(fit)
@@ -105,12 +142,26 @@ def summary(fit: TableFit, level: float) -> pd.DataFrame:
 
 def notices(fit: TableFit) -> list[str]:
     """Return what was done to the data."""
-    columns, notes = fit.encoding.columns, fit.encoding.columns.notices.by_input()
+    columns, notes = fit.encoding.columns, _notes(fit)
     texts = [f"{columns.names[position]}: {text}" for position, text in sorted(notes.items())]
     never = np.flatnonzero(fit.encoding.input_mask == NEVER).tolist()
     if constant := names(fit, [position for position in never if position not in notes]):
         texts.append(f"Constant, and so given no effect: {listing(constant, 10, str)}.")
+    sampled = fit.members[0].sampled
+    if sampled and (text := screening_notice(len(sampled.masks), len(sampled.keep_prob))):
+        texts.append(text)
     return texts
+
+
+def _notes(fit: TableFit) -> dict[int, str]:
+    encoding, notes = fit.encoding, fit.encoding.columns.notices.by_input()
+    if fit.shift is not None and encoding.target.likelihood.ratio and len(encoding.used):
+        is_huge = abs(fit.selection.effect).max(1) > SEPARATING
+        is_huge &= (fit.selection.effect_scale.max(1) > 1) & (encoding.groups == ALWAYS)
+        for position in set(encoding.columns.terms.input[encoding.used.index[is_huge]].tolist()):
+            text = "It may separate the outcome, so that the prior sets its effect's size."
+            notes[position] = f"{notes.get(position, '')} {text}".strip()
+    return notes
 
 
 def names(fit: TableFit, positions: Any) -> list[Any]:

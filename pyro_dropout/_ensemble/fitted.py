@@ -1,6 +1,6 @@
 """The record of a table's fit, and its predictions in the user's units."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,7 +12,8 @@ from pyro_dropout._core.notices import warn
 from pyro_dropout._data.design import Design, as_tensor
 from pyro_dropout._ensemble.member import Member
 from pyro_dropout._ensemble.mixture import NEGLIGIBLE, Mixture
-from pyro_dropout._selection import Selection, analyse
+from pyro_dropout._ensemble.sampling import sample_members
+from pyro_dropout._selection.result import Selection
 from pyro_dropout._tables.encoding import Encoding
 from pyro_dropout._tables.task import Task
 from pyro_dropout.guides import FORGuide
@@ -32,6 +33,9 @@ class TableFit:
         Why the keep probabilities are no evidence about the inputs, if they are not.
     extras : dict
         How the command read the training file.
+    shift : array, shape (p + 1, k), or None
+        What is added to the members' weights, and last to their intercept, so that a column that is
+        always kept has its adjusted effect.
     """
 
     owner: str
@@ -40,18 +44,24 @@ class TableFit:
     selection: Selection
     refusal: str | None
     extras: dict[str, Any] = field(default_factory=dict)
+    shift: np.ndarray | None = None
 
     @classmethod
-    def of(cls, owner: str, encoding: Encoding, task: Task, members: list[Member]) -> Self:
+    def of(
+        cls, owner: str, encoding: Encoding, task: Task, members: list[Member], *, quick: bool
+    ) -> Self:
         """Find what the fits say about the inputs, and let go of those that do not count."""
+        adjusted = None
         if (refusal := _reason_to_refuse(members[0])) is None:
-            sparse = [member.posterior for member in members if member.kind == "sparse"]
-            selection = analyse(sparse, task.x, task.y, task.weight, task.offset, encoding.groups)
+            members, selection, adjusted = sample_members(members, task, quick=quick)
             _flag_correlated_targets(Mixture(members), task)
         else:
             selection = _as_fitted(members[0])
-        others = [member for member in members[1:] if member.weight >= NEGLIGIBLE]
-        return cls(owner, encoding, [members[0], *others], selection, refusal)
+        members = [members[0], *(member for member in members[1:] if member.weight >= NEGLIGIBLE)]
+        fit = cls(owner, encoding, members, selection, refusal)
+        if adjusted is None:
+            return fit
+        return replace(fit, shift=adjusted.shift(fit.mixture.coefficients()[0].cpu().numpy()))
 
     @cached_property
     def mixture(self) -> Mixture:
@@ -72,6 +82,8 @@ class TableFit:
     def coefficients(self) -> tuple[np.ndarray, np.ndarray]:
         """Return a linear fit's slopes ``(k, n_terms)`` and intercepts ``(k,)``."""
         weights, bias = (part.cpu().numpy() for part in self.mixture.coefficients())
+        if self.shift is not None:
+            weights, bias = weights + self.shift[:-1], bias + self.shift[-1]
         slopes = self.encoding.slopes(weights)
         return slopes.T, self.encoding.intercepts(slopes, bias)
 
@@ -79,11 +91,16 @@ class TableFit:
         """Return rows and their offset as the members take them."""
         device = next(self.members[0].model.parameters()).device
         x = self.encoding.design(X, self.owner).to(device)
-        return x, self.encoding.offset(offset, len(x), device)
+        offset = self.encoding.offset(offset, len(x), device)
+        if self.shift is None:
+            return x, offset
+        shift = as_tensor(self.shift).to(device)
+        moved = x.times(shift[:-1]) + shift[-1]
+        return x, moved if offset is None else moved + offset.reshape(len(x), -1)
 
     def class_log_prob(self, X: Any) -> np.ndarray:
         classes: Any = self.encoding.target.classes
-        log_prob = self.mixture.class_log_prob(self.rows(X)[0], len(classes)).cpu().numpy()
+        log_prob = self.mixture.class_log_prob(*self.rows(X), len(classes)).cpu().numpy()
         return log_prob - logsumexp(log_prob, axis=1, keepdims=True)
 
     def mean(self, X: Any, offset: Any) -> np.ndarray:

@@ -1,7 +1,7 @@
 """One fit within an average."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from pyro.infer import Predictive
@@ -12,7 +12,9 @@ from pyro_dropout._core.protocols import prepared
 from pyro_dropout._data.design import Design
 from pyro_dropout._ensemble.components import Components
 from pyro_dropout._inference.posterior import Posterior, outcome_sites
-from pyro_dropout._models.glm import GLM
+from pyro_dropout._inference.sampling.sampled import Sampled
+from pyro_dropout._models.glm import GLM, MAX_JOINT_CLASSES
+from pyro_dropout.likelihoods._observation import Observation
 
 #: Draws of masks and weights behind the predictions of a model with no Gaussian predictor.
 PREDICTION_DRAWS = 200
@@ -25,13 +27,14 @@ class Member:
     """A posterior that alone holds its model, with its weight in the average.
 
     `kind` is "sparse" for a fit under the user's masks, "dense" for one that keeps everything,
-    "dropout" for classic dropout, and "network".
+    "dropout" for classic dropout, and "network". `sampled` predicts in the guide's place.
     """
 
     posterior: Posterior
     kind: str = "sparse"
     weight: float = 1.0
     components: Components | None = None
+    sampled: Sampled | None = None
 
     @property
     def model(self) -> Any:
@@ -48,6 +51,9 @@ class Member:
     def observation(self, x: Design, offset: Tensor | None) -> Any:
         """Return the distribution of y; for a network, with draws on a first axis."""
         posterior = self.posterior
+        if self.sampled is not None:
+            is_joint = self.model.likelihood.joint and self.model.linear.n_out <= MAX_JOINT_CLASSES
+            return self.sampled_at(self.sampled.predictor(x, covariance=is_joint), offset)
         args, kwargs = prepared(self.model, (self.inputs(x),), {"offset": offset})
         with posterior.replay():
             if self.is_linear:
@@ -63,6 +69,17 @@ class Member:
                 means.append(fn.f.mean.reshape(-1, *fn.f.mean.shape[-2:]))
             return fn.at(Moments(torch.cat(means)))
 
+    def sampled_at(self, f: Moments, offset: Tensor | None) -> Observation:
+        """Return the distribution of y at a predictor from `sampled`, with the sampled noise."""
+        likelihood, sampled = self.model.likelihood, cast(Sampled, self.sampled)
+        with self.posterior.replay():
+            noise = likelihood.noise()
+        if (sampled.noise != 1).any():
+            noise = (noise[0] * noise[0].new_tensor(sampled.noise),)
+        if offset is not None:
+            f = likelihood.shift(f, offset.reshape(len(offset), -1))
+        return Observation(likelihood, f, noise)
+
     def to_columns(self, weights: Tensor) -> Tensor:
         """Turn a linear model's weights, ``(..., n_in, k)``, into those of the table's columns."""
         return weights if self.components is None else self.components.to_columns(weights)
@@ -71,6 +88,9 @@ class Member:
     def coefficients(self) -> tuple[Tensor, Tensor]:
         """Return a linear model's mean weights ``(p, k)`` and its intercepts ``(k,)``."""
         layer = self.model.linear
+        if self.sampled is not None:
+            mean = layer.weight.new_tensor(self.sampled.mean)
+            return mean[:-1], mean[-1]
         mean = layer.mask_per_input(self.posterior.keep_prob()["z"]) * layer.weight
         bias = mean.new_zeros(layer.n_out) if layer.bias is None else layer.bias.detach()
         return self.to_columns(mean), bias

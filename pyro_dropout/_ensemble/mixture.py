@@ -54,10 +54,10 @@ class Mixture:
         return torch.cat([_log_density(parts, y[rows]) for rows, parts in self._passes(x, offset)])
 
     @torch.no_grad()
-    def class_log_prob(self, x: Design, n_classes: int) -> Tensor:
+    def class_log_prob(self, x: Design, offset: Tensor | None, n_classes: int) -> Tensor:
         """Return the classes' log-probabilities, ``(n_rows, n_classes)``."""
         blocks = []
-        for _, parts in self._passes(x, None):
+        for _, parts in self._passes(x, offset):
             like = parts[0][1].f.mean
             if parts[0][1].likelihood.joint:
                 blocks.append(_mean(parts).clamp(min=1e-300).log())

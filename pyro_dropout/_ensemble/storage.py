@@ -12,9 +12,10 @@ from pyro_dropout._ensemble.components import Components
 from pyro_dropout._ensemble.fitted import TableFit
 from pyro_dropout._ensemble.member import Member
 from pyro_dropout._inference.posterior import Posterior
+from pyro_dropout._inference.sampling.sampled import Sampled
 from pyro_dropout._models.glm import GLM
 from pyro_dropout._models.mlp import MLP
-from pyro_dropout._selection import Selection, Signal
+from pyro_dropout._selection.result import Selection, Signal
 from pyro_dropout._tables.columns import Columns
 from pyro_dropout._tables.encoding import Encoding
 from pyro_dropout._tables.scaling import UsedTerms
@@ -24,6 +25,7 @@ from pyro_dropout.likelihoods._registry import describe, rebuild
 
 State = dict[str, Any]
 _COMPONENTS = ("unmasked", "directions", "explained")
+_SAMPLED = ("keep_prob_se", "mean", "noise", "masks", "weights", "bias")
 
 
 def table_state(fit: TableFit) -> State:
@@ -40,6 +42,9 @@ def table_state(fit: TableFit) -> State:
             "signals": [np.concatenate(parts) for parts in zip(*signals, strict=True)],
         },
         "signal_sizes": [len(signal.masks) for signal in found.signals],
+        "sampled": found.sampled and _sampled_state(found.sampled),
+        "sampled_predicts": fit.members[0].sampled is not None,
+        "shift": fit.shift,
         "refusal": fit.refusal,
         "extras": fit.extras,
     }
@@ -51,8 +56,21 @@ def table_from_state(owner: str, state: State) -> TableFit:
     found, starts = state["selection"], np.cumsum(state["signal_sizes"], dtype=int)[:-1]
     fields = (np.split(joined, starts) for joined in found["signals"])
     signals = [Signal(*parts) for parts in zip(*fields, strict=True)]
-    selection = Selection(found["keep_prob"], found["effect"], found["effect_scale"], signals)
-    return TableFit(owner, encoding, members, selection, state["refusal"], state["extras"])
+    known = found["keep_prob"], found["effect"], found["effect_scale"]
+    sampled = state.get("sampled") and _sampled(state["sampled"], encoding.groups, *known)
+    members[0].sampled = sampled if state.get("sampled_predicts") else None
+    rest = state["refusal"], state["extras"], state.get("shift")
+    return TableFit(owner, encoding, members, Selection(*known, signals, sampled), *rest)
+
+
+def _sampled_state(sampled: Sampled) -> State:
+    return {name: getattr(sampled, name) for name in _SAMPLED} | {"z": np.packbits(sampled.z, -1)}
+
+
+def _sampled(state: State, *known: np.ndarray) -> Sampled:
+    fields = {name: state[name] for name in _SAMPLED}
+    z = np.unpackbits(state["z"], -1, count=len(state["masks"])).astype(bool)
+    return Sampled(*known, z=z, **fields)
 
 
 def _encoding_state(encoding: Encoding) -> State:

@@ -36,7 +36,7 @@ from pyro_dropout._tables.encoder import Encoder
 from pyro_dropout.likelihoods import Likelihood
 
 PARAMETERS = """guide : {"ensemble", "for", "uor", "fixed"} or callable
-        "ensemble" averages several sparse fits and a dense one by their evidence. The others are
+        "ensemble" averages a sampled sparse posterior and a dense fit by their evidence. Others are
         one fit of that family, and a callable takes the Pyro model and returns its guide.
     method : {"fast", "score"}
         The Gaussian approximation, or sampled masks, which are far slower.
@@ -129,7 +129,8 @@ class TableEstimator(Estimator[TableFit]):
                 members = fit_networks(task, self.guide, Architecture(*shape), noise)
             else:
                 members = fit_linear(task, self.guide)
-            return self._adopt(TableFit.of(type(self).__name__, encoding, task, members))
+            owner, quick = type(self).__name__, self.guide != "ensemble"
+            return self._adopt(TableFit.of(owner, encoding, task, members, quick=quick))
 
     def _check_parameters(self, noise: str) -> bool:
         """Return whether they ask for a network."""
@@ -201,9 +202,38 @@ class TableEstimator(Estimator[TableFit]):
         DataFrame
             ``members``, a list with the likeliest first; ``coverage``, the probability that the
             set holds the effect, at least `level`; and ``purity``, the least absolute correlation
-            between two members. Sets with a purity under 0.5 are left out.
+            between two members. No input is in two sets, and no purity is under 0.5.
         """
-        table = findings.sets(self._fit_record, level)
+        return self._named(findings.sets(self._fit_record, level))
+
+    def top_models(self, count: int = 10) -> pd.DataFrame:
+        """Return the likeliest sets of inputs, each as a whole model: these matter, and no others.
+
+        Returns
+        -------
+        DataFrame
+            ``members``, a list in the table's order, and ``probability``, its share of about a
+            thousand draws. With many inputs every model is rare: see `credible_sets` and `prob`.
+        """
+        return self._named(findings.top_models(self._fit_record, count))
+
+    def prob(self, *, any_of: Any = None, all_of: Any = None) -> float:
+        """Return the probability that at least one of `any_of` matters, and each of `all_of` does.
+
+        Inputs go by name for a DataFrame, and else by position. For one input it is `keep_prob_`.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from pyro_dropout import DropoutRegressor
+        >>> a, b, noise = np.random.default_rng(0).normal(size=(3, 100))
+        >>> model = DropoutRegressor().fit(np.c_[a, a, b], a + noise)
+        >>> model.prob(any_of=[0, 1]), model.prob(all_of=[0, 1]) < 0.5
+        (1.0, True)
+        """
+        return findings.probability(self._fit_record, any_of, all_of)
+
+    def _named(self, table: pd.DataFrame) -> pd.DataFrame:
         members = [findings.names(self._fit_record, positions) for positions in table["members"]]
         return table.assign(members=pd.Series(members, dtype=object))
 
@@ -215,7 +245,9 @@ class TableEstimator(Estimator[TableFit]):
         DataFrame
             Indexed by input, in the table's order: ``keep_prob``; ``effect``, per unit of the
             input, with the interval ``lower`` to ``upper``; their exponentials as ``odds_ratio``
-            or ``rate_ratio``, where those apply; and ``note``, on what was done to the input.
+            or ``rate_ratio``, where those apply; ``keep_prob_se``, the sampler's standard error;
+            and ``note``, on what was done to the input. Effects are shrunk towards 0 by their
+            prior, but for `always_keep`.
             An input with levels or missing cells has a row for each ``term``, and there is a row
             for each ``class`` or ``target`` where there are several. A class's effect is against
             the average of all classes. Networks have no effects, and fits that `select` refuses
@@ -271,8 +303,9 @@ class TableEstimator(Estimator[TableFit]):
         """Return the posterior, the prior, both predictives and the data for ArviZ.
 
         The variables are "z", by input, whose mean is `keep_prob_`; for linear models "coef", by
-        term, and "intercept", whose means are `coef_` and `intercept_`; and "y", by row. All are
-        in the user's units, but a class is given by its position in `classes_`.
+        term, and "intercept"; and "y", by row. All are in the user's units, but a class is given
+        by its position in `classes_`. Where `select` works, they are the sampler's joint draws, in
+        four chains. `coef_` and `predict` also average in the dense fit, by `dense_weight_`.
 
         Parameters
         ----------
@@ -296,7 +329,7 @@ class TableEstimator(Estimator[TableFit]):
         >>> X, noise = np.split(np.random.default_rng(0).normal(size=(100, 4)), [3], axis=1)
         >>> y = X[:, 0] + noise[:, 0]
         >>> DropoutRegressor().fit(X, y).to_arviz(X, y)["posterior"]["coef"].shape
-        (1, 1000, 3)
+        (4, 250, 3)
         """
         check_count("num_samples", num_samples)
         data = UserData.read(self._fit_record, X, y, sample_weight, offset)

@@ -1,5 +1,6 @@
 """A table estimator's draws, in the user's units and under the user's names."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -71,14 +72,18 @@ def simulate(
 
 
 def to_arviz(fit: TableFit, data: UserData, count: int, held_out: bool, seed: int) -> Any:
+    if (sampled := fit.selection.sampled) is not None:  # One model, so that all is joint.
+        fit = replace(fit, members=[replace(fit.members[0], weight=1, sampled=sampled)], shift=None)
     encoding, target = fit.encoding, fit.encoding.target
     rows, rng = np.flatnonzero(data.weight), np.random.default_rng(seed)
     posterior, prior = (
         simulate(fit, data, rows, count, rng, prior=p, held_out=held_out) for p in (False, True)
     )
-    # A member's own mask picks one of several near-copies, or in the dense fit keeps everything.
-    keep_prob = fit.selection.keep_prob
-    masks = rng.random((count, len(keep_prob))) < keep_prob
+    if sampled is None:
+        keep_prob = fit.selection.keep_prob
+        chains, masks = 1, rng.random((count, len(keep_prob))) < keep_prob
+    else:
+        chains, masks = sampled.evenly(count)[0], posterior["z"]
     x, _ = fit.rows(data.part(rows[:1]).X, 0)
     unfitted = prior_masks(fit.members[0], x, count, int(rng.integers(2**31)))
 
@@ -127,6 +132,7 @@ def to_arviz(fit: TableFit, data: UserData, count: int, held_out: bool, seed: in
         Draws(parameters(prior, unfitted), outcomes(prior.pop("y"))),
         [part for m in fit.mixture.members for part in (m.model, m.posterior.guide)],
         held_out=held_out,
+        chains=chains,
         dims=dims,
         coords=coords,
     )

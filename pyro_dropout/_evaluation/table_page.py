@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pyro_dropout._data.design import as_tensor
 from pyro_dropout._ensemble import findings
 from pyro_dropout._ensemble.fitted import TableFit
 from pyro_dropout._evaluation.refits import Refitter, refit
@@ -45,7 +46,7 @@ def page_results(
         n_rows=int(np.count_nonzero(data.weight)),
         keep_prob=pd.Series(fit.keep_prob, fit.encoding.columns.texts),
         selection=fit.refusal or _choice(fit, fdr),
-        effects=_effects(fit),
+        effects=_effects(fit, data),
         effect_level=LEVEL,
         effect_unit=target.likelihood.effect.format(target=outcome, event=classes and classes[-1]),
         ratio=target.likelihood.ratio,
@@ -72,13 +73,23 @@ def _choice(fit: TableFit, fdr: float) -> Choice:
     return Choice(fdr, chosen.tolist(), LEVEL, sets, kept.tolist(), is_dense)
 
 
-def _effects(fit: TableFit) -> pd.DataFrame | str:
+def _effects(fit: TableFit, data: UserData) -> pd.DataFrame | str:
     if not fit.mixture.is_linear:
         return "A network has no single effect for an input."
     if fit.refusal:
         return "This model gives no intervals for its effects."
     table, categories = findings.effects(fit, LEVEL), fit.encoding.columns.categories
     table["baseline"] = [str((categories.get(position) or [""])[0]) for position in table["input"]]
+    used, size = fit.encoding.used, len(fit.encoding.columns.terms)
+    x, counted = fit.encoding.design(data.X, fit.owner), as_tensor(1.0 * (data.weight > 0))
+    sums = x.transpose_times(counted[:, None]).numpy()[: len(used), 0]
+    rows, deviation = np.zeros((2, size))
+    rows[used.index] = sums * used.scaling.scale + float(counted.sum()) * used.scaling.centre
+    deviation[used.index] = used.deviation
+    places = table.pop("place").to_numpy()  # Among the terms' coefficients, laid end to end.
+    moves = abs(fit.coefficients()[0] * deviation).T / fit.encoding.target.units.scale
+    table["moves"] = moves.ravel()[places]
+    table["rows"] = rows.round().astype(int)[places // moves.shape[1]]
     if "output" in table:
         table["term"] += " \N{RIGHTWARDS ARROW} " + table["output"].astype(str)
     return table

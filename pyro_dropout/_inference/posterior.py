@@ -227,6 +227,19 @@ class Posterior:
         pair = [self.model, self.guide]
         return to_inference_data(fitted, prior, pair, held_out=held_out, dims=dims, coords=coords)
 
+    def check(self, x: Any, y: Any, **options: Any) -> Any:
+        """Set a `GLM`'s guide beside `sample_masks`, which takes the same arguments.
+
+        Returns
+        -------
+        DataFrame
+            A row for each mask: its keep probability under the ``guide`` and under the ``sampler``,
+            the ``gap`` by which the first is higher, and the sampler's standard error ``se``.
+        """
+        from pyro_dropout._inference.sampling import masks  # It builds on this class.
+
+        return masks.compare_with_guide(self, masks.sample_masks(self, x, y, **options))
+
     def _outcome_names(self, args: Any, kwargs: Any) -> list[str]:
         """Return the observed sites; in a call without y, those that the guide does not draw."""
         if self._outcomes:

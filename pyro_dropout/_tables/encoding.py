@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -59,6 +60,20 @@ class Encoding:
         parents = self.columns.terms.parents[self.used.index]
         masks = range(max(self.input_mask.max() + 1, 0), self.groups.max() + 1)
         return {mask: np.unique(parents[self.groups == mask]) for mask in masks}
+
+    @cached_property
+    def _mask_inputs(self) -> dict[Any, Any]:
+        return {**pd.Series(self.input_mask).groupby(self.input_mask).indices, **self.block_inputs}
+
+    def inputs_under(self, masks: np.ndarray) -> list[int]:
+        """Return the inputs that these masks cover, in their order."""
+        return list(dict.fromkeys(int(one) for mask in masks for one in self._mask_inputs[mask]))
+
+    def masks_over(self, inputs: list[int]) -> np.ndarray:
+        """Return the masks that cover any of these inputs."""
+        blocks = [mask for mask, own in self.block_inputs.items() if np.isin(own, inputs).any()]
+        masks = np.union1d(self.input_mask[inputs], blocks).astype(int)
+        return masks[masks >= 0]
 
     def design(self, X: Any, owner: str) -> Design:
         """Return new rows as the model takes them. `owner` names the estimator in errors."""

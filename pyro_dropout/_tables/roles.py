@@ -22,7 +22,7 @@ class Roles:
     def masks(self, feature_groups: Any, always_keep: Any) -> np.ndarray:
         """Return a number for each input, equal within a group, and -1 where it is always kept."""
         masks = np.arange(self.columns.size)
-        kept = self._positions("always_keep", [] if always_keep is None else always_keep)
+        kept = self.positions("always_keep", [] if always_keep is None else always_keep)
         seen = set()
         for members in self._groups(feature_groups):
             for position in members:
@@ -80,7 +80,7 @@ class Roles:
         if all(map(_is_collection, entries)):
             if any(len(entry) == 0 for entry in entries):
                 raise ValueError("feature_groups has a group that names no column.")
-            return [self._positions("feature_groups", entry) for entry in entries]
+            return [self.positions("feature_groups", entry) for entry in entries]
         by_column = isinstance(groups, Mapping)
         if any(map(_is_collection, entries)) or not (
             by_column or len(entries) == self.columns.size
@@ -96,7 +96,7 @@ class Roles:
                 members.setdefault(label, []).append(place)
         return list(members.values())
 
-    def _positions(self, argument: str, columns: Any) -> list[int]:
+    def positions(self, argument: str, columns: Any) -> list[int]:
         if isinstance(columns, pd.Series) and isinstance(columns.index, pd.RangeIndex):
             columns = columns.tolist()
         if isinstance(columns, (Mapping, pd.Series)):

@@ -6,7 +6,7 @@ from pyro_dropout.plots._checks import (
     plot_coverage,
     plot_predictive_check,
 )
-from pyro_dropout.plots._inputs import plot_effects, plot_keep_prob, plot_stability
+from pyro_dropout.plots._inputs import plot_effects, plot_keep_prob, plot_stability, plot_top_models
 from pyro_dropout.plots._series import plot_edges, plot_forecast, plot_lags, plot_responses
 
 __all__ = [
@@ -21,4 +21,5 @@ __all__ = [
     "plot_predictive_check",
     "plot_responses",
     "plot_stability",
+    "plot_top_models",
 ]

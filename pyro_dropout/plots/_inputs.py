@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
@@ -14,6 +15,7 @@ from pyro_dropout.plots._canvas import (
     axes,
     floats,
     highest,
+    label,
     label_rows,
     labels,
     probabilities,
@@ -150,4 +152,42 @@ def plot_stability(
     ax.scatter(prob.ravel(), np.tile(rows, len(prob)), s=26, c=BLUE, alpha=0.55, lw=0, zorder=3)
     label_rows(ax, [texts[i] for i in order])
     ax.set(xlim=(-0.03, 1.03), xlabel="Keep probability in each fold")
+    return ax
+
+
+def plot_top_models(models: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """Plot a column for each model, with a square for each input that it keeps.
+
+    Of more than 30 inputs, those in every model are the first to be left out.
+
+    Parameters
+    ----------
+    models : DataFrame
+        ``members`` and ``probability``, as an estimator's ``top_models()`` gives them.
+    ax : Axes, optional
+
+    Examples
+    --------
+    >>> models = {"members": [["age", "dose"], ["dose"]], "probability": [0.6, 0.3]}
+    >>> [tick.get_text() for tick in plot_top_models(pd.DataFrame(models)).get_yticklabels()]
+    ['dose', 'age']
+    """
+    if not (isinstance(models, pd.DataFrame) and {"members", "probability"} <= set(models)):
+        raise ValueError("models must be the table that an estimator's top_models() returns")
+    prob = probabilities(models["probability"], "probability", ("models",))
+    columns: dict[object, list[int]] = {}
+    for column, members in enumerate(models["members"]):
+        for name in members:
+            columns.setdefault(name, []).append(column)
+    names = sorted(columns, key=lambda name: -prob[columns[name]].sum())
+    shown = set(sorted(names, key=lambda name: len(columns[name]) == len(prob))[:MOST_BARS])
+    names = [name for name in names if name in shown]
+    ax = axes(ax, rows=len(names))
+    cells = [(column, row) for row, name in enumerate(names) for column in columns[name]]
+    ax.scatter(*np.reshape(cells, (-1, 2)).T, marker="s", s=90, color=BLUE, zorder=3)
+    label_rows(ax, list(map(label, names)) or ["(no input)"])
+    ax.set_xticks(range(len(prob)), [f"{value:.2g}" for value in prob])
+    more = f" ({len(columns) - len(names)} inputs not shown)" * (len(columns) > len(names))
+    ax.set(xlim=(-0.6, len(prob) - 0.4), xlabel=f"Probability of the model{more}")
+    ax.grid(alpha=0.3)
     return ax

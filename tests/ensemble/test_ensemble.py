@@ -10,8 +10,8 @@ from sklearn.linear_model import LogisticRegressionCV
 
 from pyro_dropout import DropoutClassifier
 from pyro_dropout._data.design import DenseDesign
-from pyro_dropout._ensemble.calibration import left_out
 from pyro_dropout._ensemble.components import Components
+from pyro_dropout._ensemble.left_out import left_out
 from pyro_dropout._ensemble.linear import fit_dense
 from pyro_dropout._ensemble.roots import real_root, whole_root
 from pyro_dropout._ensemble.text import stack

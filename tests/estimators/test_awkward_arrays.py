@@ -49,7 +49,7 @@ def test_near_copies_share_a_set_whatever_the_order(data, rng):
     order = rng.permutation(10)
     model, permuted = DropoutRegressor().fit(X, y), DropoutRegressor().fit(X[:, order], y)
     assert sorted(model.credible_sets()["members"][0]) == [0, 1]
-    assert model.keep_prob_[:2].sum() == pytest.approx(1, abs=0.05)
+    assert model.prob(any_of=[0, 1]) > 0.99 and model.prob(all_of=[0, 1]) < 0.25
     assert_allclose(permuted.keep_prob_, model.keep_prob_[order], atol=1e-3)
     assert_allclose(permuted.predict(X[:, order]), model.predict(X), atol=1e-3)
 

@@ -72,6 +72,10 @@ def report(tmp_path, monkeypatch):
     return write_and_read
 
 
+def end_to_end(chains):
+    return np.concatenate(chains.values)
+
+
 def assert_mean(draws, expected):
     """Within five standard errors, as there are hundreds of cells, and 2% for rare events."""
     error = draws.std(0) / len(draws) ** 0.5
@@ -82,8 +86,8 @@ def assert_mean(draws, expected):
 def test_draws_agree_with_the_estimator_and_arviz_takes_them(case, fitted):
     model, y, extra = fitted(case)
     data = model.to_arviz(X, y, num_samples=400, **extra)
-    posterior, predicted = data["posterior"], data["posterior_predictive"]["y"].values[0]
-    (log_likelihood,) = (values.values[0] for values in data["log_likelihood"].data_vars.values())
+    posterior, predicted = data["posterior"], end_to_end(data["posterior_predictive"]["y"])
+    (log_likelihood,) = map(end_to_end, data["log_likelihood"].data_vars.values())
     density = special.logsumexp(log_likelihood, 0) - np.log(400)
     assert density.mean() == pytest.approx(model.log_density(X, y, **extra).mean(), abs=0.01)
     if hasattr(model, "classes_"):
@@ -92,10 +96,10 @@ def test_draws_agree_with_the_estimator_and_arviz_takes_them(case, fitted):
     else:
         np.testing.assert_array_equal(data["observed_data"]["y"], y)
         assert_mean(predicted, model.predict(X, **extra))
-    assert_mean(posterior["z"].values[0], model.keep_prob_)
+    assert_mean(end_to_end(posterior["z"]), model.keep_prob_)
     if case != "network":
-        assert_mean(posterior["coef"].values[0], model.coef_.T.squeeze())
-        assert_mean(posterior["intercept"].values[0], np.squeeze(model.intercept_))
+        assert_mean(end_to_end(posterior["coef"]), model.coef_.T.squeeze())
+        assert_mean(end_to_end(posterior["intercept"]), np.squeeze(model.intercept_))
     assert data["prior_predictive"]["y"].std("draw").mean() > predicted.std(0).mean()
     assert list(data["observed_data"]["row"]) == list(X.index)
 

@@ -27,7 +27,8 @@ def test_copies_of_a_group_share_a_set(data):
     X, y = data
     X[:, 2:4] = X[:, :2]
     model = DropoutRegressor(feature_groups=[[0, 1], [2, 3]]).fit(X, y)
-    assert_allclose(model.keep_prob_[:4], 0.5, atol=0.01)
+    assert np.ptp(model.keep_prob_[:4]) < 0.02
+    assert model.prob(any_of=[0, 2]) == 1 and model.prob(all_of=[0, 2]) < 0.4
     assert sorted(model.credible_sets()["members"][0]) == [0, 1, 2, 3]
 
 
@@ -98,7 +99,8 @@ def test_a_prior_by_column_breaks_a_tie_in_proportion(data):
     X, y = data
     X[:, 1] = X[:, 0]
     model = DropoutRegressor(prior_keep=[0.5, 0.1, *[0.1] * 8]).fit(X, y)
-    assert_allclose(model.keep_prob_[:2], [0.9, 0.1], atol=0.01)
+    alone = 1 - model.keep_prob_[[1, 0]]  # Both may be kept, but one must be.
+    assert_allclose(alone / alone.sum(), [0.9, 0.1], atol=0.01)
 
 
 @pytest.mark.parametrize(

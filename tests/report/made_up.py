@@ -65,6 +65,8 @@ def table(columns=5, *, names=NAMES, binary=False, **changes):
                 "lower": effect - 0.1 / spread,
                 "upper": effect + 0.1 / spread,
                 "spread": spread,
+                "moves": abs(prob * effect * spread),
+                "rows": len(held.y),
                 "kind": "number",
                 "baseline": "",
             }

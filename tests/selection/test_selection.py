@@ -1,70 +1,32 @@
-"""Spreading, against exact Gaussian evidence."""
-
-import itertools
+"""The decisions and the sets that follow from the masks' posterior."""
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose
-from scipy.special import softmax
-from scipy.stats import multivariate_normal
 
 from pyro_dropout import DropoutRegressor
-from pyro_dropout._selection import Signal, control_fdr
-from pyro_dropout._selection.conditional import Conditional
+from pyro_dropout._selection.result import Signal, control_fdr
+from pyro_dropout._selection.signals import find_signals
 
 
-def log_evidence(X, y, noise_var, prior_var):
-    return multivariate_normal(cov=noise_var * np.eye(len(y)) + (X * prior_var) @ X.T).logpdf(y)
-
-
-@given(st.integers(0, 10**6), st.sampled_from([[], [1], [0, 2]]))
-def test_bayes_factors_and_weights_are_the_exact_ones(seed, without):
+@given(st.integers(0, 10**6))
+def test_sets_are_disjoint_pure_and_cover_the_draws(seed):
     rng = np.random.default_rng(seed)
-    X, y = rng.normal(size=(12, 7)) + rng.normal(size=(12, 1)), rng.normal(size=12)
-    prior_var = rng.uniform(0.1, 3, 7)
-    conditional = Conditional((X.T @ X)[None], (X.T @ y)[None], prior_var)
-    conditional.include(np.arange(3))
-    blocks = np.array([[3, 4], [6, 5]])
-    log_factor, weights = conditional.try_adding(blocks, np.array(without, dtype=int))
-    rest = [column for column in range(3) if column not in without]
-    for number, block in enumerate(blocks):
-        both = [*rest, *block]
-        evidence = [log_evidence(X[:, c], y, 1, prior_var[c]) for c in (both, rest)]
-        assert log_factor[number] == pytest.approx(evidence[0] - evidence[1], abs=1e-8)
-        cov = np.linalg.inv(X[:, both].T @ X[:, both] + np.diag(1 / prior_var[both]))
-        own = slice(2 * number, 2 * number + 2)
-        assert_allclose(weights.mean[0, own], (cov @ X[:, both].T @ y)[-2:], atol=1e-8)
-        assert_allclose(weights.var[0, own], cov.diagonal()[-2:])
-
-
-def exact_keep_prob(X, y, estimator):
-    X, y = (X - X.mean(0)) / X.std(0), (y - y.mean()) / y.std()
-    layer, noise = estimator.model_.linear, estimator.model_.likelihood.scale().item()
-    slab = layer.slab.variance(2 * noise / len(y) ** 0.5).item()
-    masks = np.array(list(itertools.product([0, 1], repeat=X.shape[1])))
-    prior = masks.sum(1) * layer.prior.probability().logit().item()
-    return softmax(prior + [log_evidence(X, y, noise**2, slab * mask) for mask in masks]) @ masks
-
-
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("blur", [None, 0.1])
-def test_keep_probabilities_are_near_the_enumerated_ones(seed, blur):
-    rng = np.random.default_rng(seed)
-    X = rng.normal(size=(100, 7))
-    if blur:
-        X[:, 4:] = X[:, :1] + blur * rng.normal(size=(100, 3))
-    y = X[:, 0] + 0.3 * X[:, 1] + rng.normal(size=100)
-    model = DropoutRegressor().fit(X, y)
-    exact = exact_keep_prob(X, y, model)
-    if blur:
-        # Enumeration also keeps two near-copies at once, so compare each one's share.
-        copies = [0, 4, 5, 6]
-        assert_allclose(model.keep_prob_[copies], exact[copies] / exact[copies].sum(), atol=0.15)
-        assert model.guide_.keep_prob()["z"][copies].max() > 0.99
-    else:
-        assert_allclose(model.keep_prob_, exact, atol=0.1)
+    cluster = rng.integers(3, size=12)
+    alike = np.where(cluster == cluster[:, None], 0.9, rng.choice([0.1, 0.6]))
+    np.fill_diagonal(alike, 1)
+    z = rng.random((500, 12)) < 0.02
+    for own in (np.flatnonzero(cluster == one) for one in np.unique(cluster)):
+        z[np.arange(500), rng.choice(own, 500, p=rng.dirichlet(np.ones(len(own))))] = True
+    signals = find_signals(z.mean(0), np.arange(12), z, alike)
+    members = np.concatenate([signal.masks for signal in signals])
+    assert len(set(members)) == len(members)
+    sets = [signal.masks[: signal.set_size(0.95)] for signal in signals]
+    assert {cluster[masks[0]] for masks in sets if len(masks)} == set(cluster)
+    for signal, masks in zip(signals, sets, strict=True):
+        assert signal.prob[: len(masks)].sum() == pytest.approx(z[:, masks].any(1).mean())
+        assert alike[np.ix_(masks, masks)].min(initial=1) >= 0.5
 
 
 def test_an_effect_too_weak_for_any_one_of_many_copies_has_a_set():

@@ -40,7 +40,8 @@ class TableResults:
     keep_prob: pd.Series  # by input name
     selection: Choice | str
     # input (a position), term, effect, lower, upper, spread (the size of a typical change),
-    # kind ("number", "level" or "flag") and baseline (what a level is compared with)
+    # kind ("number", "level" or "flag"), baseline (what a level is compared with), rows (that have
+    # a level or a flag) and moves (the standard deviation that the term gives to predictions)
     effects: pd.DataFrame | str
     effect_level: float
     effect_unit: str
@@ -65,7 +66,7 @@ def write_table_report(results: TableResults, path: str | os.PathLike[str]) -> N
         r=results,
         inputs=inputs.head(MOST_LISTED).to_dict("records"),
         chosen=inputs[inputs["selected"] & ~inputs["always_kept"]].to_dict("records"),
-        sets=_credible_sets(results),
+        sets=_credible_sets(results, inputs),
         effects=_effects(results, inputs),
         clear=_clear_effects(results, inputs),
         outcomes=_outcomes(results),
@@ -75,7 +76,7 @@ def write_table_report(results: TableResults, path: str | os.PathLike[str]) -> N
 
 
 def _inputs(results: TableResults) -> pd.DataFrame:
-    """A row for each input, indexed by position, the likeliest and then the strongest first."""
+    """A row for each input, by position, with the findings that move predictions most first."""
     table = pd.DataFrame({"name": results.keep_prob.index, "prob": results.keep_prob.to_numpy()})
     selection = None if isinstance(results.selection, str) else results.selection
     table["selected"] = table.index.isin(selection.selected if selection else [])
@@ -84,23 +85,25 @@ def _inputs(results: TableResults) -> pd.DataFrame:
     table["strength"] = 0.0
     if not isinstance(results.effects, str):
         terms = results.effects.set_index("input")
-        strength = (terms["effect"] * terms["spread"]).abs().groupby("input").max()
+        strength = (terms["moves"] ** 2).groupby("input").sum() ** 0.5
         table["strength"] = strength.reindex(table.index, fill_value=0.0)
-    order = np.lexsort((-table["strength"], -table["prob"].round(2), ~table["selected"]))
+    order = np.lexsort((-table["strength"], -table["prob"].round(2).mask(table["selected"], 2)))
     return table.iloc[order]
 
 
-def _credible_sets(results: TableResults) -> list[dict[str, Any]]:
+def _credible_sets(results: TableResults, inputs: pd.DataFrame) -> list[dict[str, Any]]:
     if isinstance(results.selection, str):
         return []
     prob, selected = results.keep_prob, set(results.selection.selected)
+    rows = results.selection.credible_sets.to_dict("records")
+    rows.sort(key=lambda row: -inputs["strength"].loc[list(row["members"])].sum())
     return [
         {
             **row,
             "names": list(prob.iloc[list(row["members"])].sort_values(ascending=False).index),
             "unresolved": len(row["members"]) > 1 and selected.isdisjoint(row["members"]),
         }
-        for row in results.selection.credible_sets.to_dict("records")
+        for row in rows
     ]
 
 
@@ -111,7 +114,8 @@ def _effects(results: TableResults, inputs: pd.DataFrame) -> dict[str, Any] | No
     worthy = inputs[inputs["selected"] | inputs["always_kept"] | (inputs["prob"] >= 0.2)]
     shown = worthy if len(worthy) else inputs.head(5)
     terms = results.effects.set_index("input")
-    terms = terms.loc[shown.index[shown.index.isin(terms.index)]].head(MOST_LISTED)
+    terms = terms.loc[shown.index[shown.index.isin(terms.index)]]
+    terms = terms.sort_values("moves", ascending=False, kind="stable").head(MOST_LISTED)
     terms = terms.assign(prob=inputs["prob"].loc[terms.index].to_numpy())
     ends = ["effect", "lower", "upper"]
     plotted = terms.head(MOST_PLOTTED)
@@ -123,7 +127,7 @@ def _effects(results: TableResults, inputs: pd.DataFrame) -> dict[str, Any] | No
 
 
 def _clear_effects(results: TableResults, inputs: pd.DataFrame) -> list[dict[str, Any]]:
-    """The selected inputs' effects of a clear sign, the largest first, if there is one outcome."""
+    """Selected effects of a clear sign, by how they move predictions, for one outcome."""
     if (
         isinstance(results.effects, str)
         or len(results.targets) > 1
@@ -133,7 +137,7 @@ def _clear_effects(results: TableResults, inputs: pd.DataFrame) -> list[dict[str
     terms = _with_ratios(results.effects)
     clear = (terms["lower"] > 0) | (terms["upper"] < 0)
     terms = terms[clear & terms["input"].isin(inputs.index[inputs["selected"]])]
-    terms = terms[terms["kind"] != "flag"].sort_values("typical", key=abs, ascending=False)
+    terms = terms[terms["kind"] != "flag"].sort_values("moves", ascending=False)
     return terms.to_dict("records")
 
 

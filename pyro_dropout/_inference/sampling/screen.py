@@ -1,17 +1,25 @@
-"""Which masks cover columns so alike that one may have been kept in the other's place."""
+"""Which masks the chains run over, where they cannot run over all."""
 
 from collections.abc import Iterable
 
 import numpy as np
 import scipy.sparse
 import torch
+from scipy.special import logit
 from torch import Tensor
 
 from pyro_dropout._data.design import Design, SparseDesign
-from pyro_dropout._selection.working import gram
+from pyro_dropout._inference.sampling.working import Working
 
-#: Spreading an effect over less correlated columns too would cost most of the power.
+#: A column at least so correlated with a kept one is its stand-in: it may deserve its place.
 MIN_CORRELATION = 0.5
+
+#: The most columns for one output: in all, kept by the fit, and under one mask. The memory is
+#: quadratic in the first, and the time cubic in the others.
+MOST_COLUMNS, MOST_KEPT, LARGEST_MASK = 2000, 400, 200
+
+#: So many of the likeliest dropped masks are searched for an effect that the fit smeared.
+_MOST_DIFFUSE = 100
 
 _CELLS_PER_BLOCK = 2_000_000
 
@@ -52,18 +60,6 @@ class StandIns:
             self._found[mask] = np.array(list(near), dtype=int), np.array(list(near.values()))
         return [self._found[mask] for mask in masks]
 
-    def purity(self, masks: np.ndarray) -> np.ndarray:
-        """Return the least correlation between any two of the first 1, 2, ... masks."""
-        if len(masks) == 1:
-            return np.ones(1)
-        columns, sizes = self.columns(masks), self.sizes(masks)
-        products = gram(self.x, columns, self.row_weight.cpu().numpy())
-        between = abs(products) / np.outer(self.norms[columns], self.norms[columns])
-        for axis in (0, 1):
-            between = np.maximum.reduceat(between, np.cumsum(sizes) - sizes, axis)
-        earlier = np.where(np.tri(len(masks), k=-1, dtype=bool), between, 1)
-        return np.minimum.accumulate(earlier.min(1))
-
     def _products(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the columns that may be stand-ins of these, and their weighted products."""
         x, norms = self.x, self.norms
@@ -84,3 +80,38 @@ class StandIns:
         close = raw.indices[sizes + slack[raw.indices] >= MIN_CORRELATION]
         others = np.union1d(close, np.flatnonzero(slack >= MIN_CORRELATION))
         return others, raw[:, others].toarray() - left @ right[:, others]
+
+
+def screen(working: Working, stand_ins: StandIns, *, near_only: bool) -> np.ndarray:
+    """Return the masks to sample: the strongest kept, their stand-ins, and then the likeliest."""
+    prob, shrink = working.keep_prob, working.weight.shape[1] ** (1 / 3)
+    sizes = stand_ins.sizes(np.arange(len(prob)))
+    room = MOST_COLUMNS / shrink - len(stand_ins.columns([-1]))
+    strength = np.bincount(working.groups + 1, (working.weight**2).sum(1) * stand_ins.norms**2)[1:]
+    kept = np.flatnonzero((prob > 0.5) & (sizes <= LARGEST_MASK))
+    kept = kept[np.argsort(-strength[kept], kind="stable")]
+    kept = kept[np.cumsum(sizes[kept]) <= MOST_KEPT / shrink]
+    dropped = np.flatnonzero((prob <= 0.5) & (sizes <= LARGEST_MASK))
+    dropped = dropped[np.argsort(-prob[dropped], kind="stable")]
+    if not near_only and sizes[kept].sum() + sizes[dropped].sum() <= room:
+        return np.union1d(kept, dropped)
+    likeliest = dropped[:_MOST_DIFFUSE]
+    likeliest = likeliest[logit(prob[likeliest]) > working.prior_log_odds[likeliest]]
+    nearby = stand_ins.of([-1, *kept.tolist()])
+    nearby += [pair for pair in stand_ins.of(likeliest.tolist()) if prob[pair[0]].sum() > 0.5]
+    near, closeness = (np.concatenate(parts) for parts in zip(*nearby, strict=True))
+    near = near[np.argsort(-closeness, kind="stable")]
+    order = np.concatenate(
+        [kept, near[np.isin(near, dropped)], dropped[: 0 if near_only else None]]
+    )
+    order = order[np.sort(np.unique(order, return_index=True)[1])]
+    return np.sort(order[np.cumsum(sizes[order]) <= room])
+
+
+def screening_notice(n_sampled: int, n_masks: int) -> str | None:
+    if n_sampled == n_masks:
+        return None
+    return (
+        f"The sampler ran over a screened set of {n_sampled:,} of the {n_masks:,} inputs or "
+        "groups. The others keep the variational fit's probabilities, with no standard error."
+    )

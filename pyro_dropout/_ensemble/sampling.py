@@ -1,0 +1,55 @@
+"""One sampled posterior in place of a table's sparse fits."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pyro_dropout._ensemble.left_out import dense_share, is_worthwhile
+from pyro_dropout._ensemble.member import Member
+from pyro_dropout._inference.sampling.linear import Learned, sample_linear
+from pyro_dropout._inference.sampling.screen import StandIns, screen
+from pyro_dropout._inference.sampling.working import Working
+from pyro_dropout._selection.adjustment import Adjusted, adjust
+from pyro_dropout._selection.result import Selection
+from pyro_dropout._selection.signals import find_signals
+from pyro_dropout._tables.task import Task
+
+CHAINS = 4
+
+#: Chains start from the optima within so many nats of the best. One that could not leave a worse
+#: optimum would give it an equal share.
+NATS = 3.0
+
+
+def sample_members(
+    members: list[Member], task: Task, *, quick: bool
+) -> tuple[list[Member], Selection, Adjusted | None]:
+    """Sample from the sparse members, which come first, the best in the lead.
+
+    If `quick`, the prior and the noise are the fit's, only its kept masks and their stand-ins are
+    sampled, and the fit still makes the predictions.
+    """
+    lead, sparse = members[0], [member for member in members if member.kind == "sparse"]
+    working = Working.around(lead.posterior, task.x, task.y, task.weight, task.offset)
+    stand_ins = StandIns(task.x, working.groups, task.weight)
+    masks = screen(working, stand_ins, near_only=quick)
+    optima = [m.posterior for m in sparse if not m.posterior.elbo < lead.posterior.elbo - NATS]
+    starts = [(fit.keep_prob()["z"] > 0.5).cpu().numpy() for fit in (optima * CHAINS)[:CHAINS]]
+    slabs = np.zeros_like(working.groups) if task.slabs is None else task.slabs.cpu().numpy()
+    learned = None if quick else Learned(slabs, sparsity=task.prior_keep is None)
+    effort, rng = 0.25 if quick else 1, np.random.default_rng(task.seed)
+    sampled, alike = sample_linear(
+        working, stand_ins, masks, starts, learned, effort=effort, rng=rng
+    )
+    adjusted = adjust(working, stand_ins, sampled) if (working.groups < 0).any() else None
+    sampled = adjusted.applied(sampled) if adjusted else sampled
+    signals = find_signals(sampled.keep_prob, masks, sampled.flat_z, alike)
+    if not quick:
+        weight = sum(member.weight for member in sparse)
+        members = [replace(lead, weight=weight, sampled=sampled), *members[len(sparse) :]]
+        # A bound undervalues the sampled posterior. For classes, left-out rows overvalue it more.
+        if working.is_exact and len(members) == 2 and is_worthwhile(members[1], task):
+            members[1].weight = dense_share(members[0], members[1], task)
+            members[0].weight = 1 - members[1].weight
+    effects = sampled.effect, sampled.effect_scale
+    return members, Selection(sampled.keep_prob, *effects, signals, sampled), adjusted

@@ -1,0 +1,170 @@
+"""Several chains on one regression, run until their Monte Carlo error is small."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pyro_dropout._core.notices import warn
+from pyro_dropout._inference.sampling import kernel
+from pyro_dropout._inference.sampling.kernel import Regression, State, Totals
+
+#: Each chain runs in so many batches, whose spread gives the standard error.
+BATCHES = 4
+
+#: Draws kept from a batch. The sweeps in one are between this and `MOST_SWEEPS`, if affordable.
+DRAWS, FEWEST_SWEEPS, MOST_SWEEPS = 64, 4, 4096
+
+#: Chains whose own keep probabilities differ by more than this have not found one posterior.
+DISAGREEMENT = 0.4
+
+
+@dataclass(frozen=True)
+class Chains:
+    """What the chains found, for c columns, m masks and k outputs.
+
+    The averages are of conditional expectations, which vary far less than the draws do.
+    """
+
+    keep_prob: np.ndarray  # (m,)
+    keep_prob_se: np.ndarray  # (m,)
+    gap: np.ndarray  # (m,): between the highest and the lowest chain's keep probability
+    effect: np.ndarray  # (c, k): a weight's mean if it is kept
+    effect_scale: np.ndarray  # (c, k): its standard deviation, likewise
+    mean: np.ndarray  # (c, k): its mean, kept or not
+    noise: np.ndarray  # (k,): the mean of the noise's variance
+    masks: np.ndarray  # (chains, draws, m)
+    weights: np.ndarray  # (chains, draws, c, k)
+
+
+def run_chains(
+    regression: Regression,
+    variance: np.ndarray,
+    starts: Sequence[np.ndarray],
+    *,
+    tolerance: float,
+    budget: float,
+    rng: np.random.Generator,
+) -> Chains:
+    """Run a chain from each of these masks, with the weights' prior `variance` to begin with.
+
+    They stop when no keep probability has a standard error above `tolerance`, or before they
+    exceed `budget` operations. A run that falls short serves as the warm-up of a longer one.
+    """
+    sizes = np.diff(regression.starts)
+    # Models far larger than any start are left out of the prior, which bounds the memory.
+    room = (
+        regression.starts[0] + 2 * max(sizes[z].sum() for z in starts) + sizes.max(initial=0) + 100
+    )
+    states = [_start(regression, variance, z, min(room, len(variance))) for z in starts]
+
+    def spent() -> int:
+        return sum(state.size[1] for state in states)
+
+    before = spent()
+    _run(regression, states, 1, 2 * FEWEST_SWEEPS, rng)
+    cost = (
+        max(spent() - before, 1) / (2 * FEWEST_SWEEPS) * BATCHES
+    )  # Of one more sweep in each batch.
+    sweeps = int(np.clip((budget - spent()) / cost / 1.25, FEWEST_SWEEPS, DRAWS))
+    _run(regression, states, 1, sweeps, rng)
+    while True:
+        before, chains = spent(), _run(regression, states, BATCHES, sweeps, rng)
+        wanted = (chains.keep_prob_se.max(initial=0) / tolerance) ** 2
+        affordable = min((budget - spent()) / max(spent() - before, 1), MOST_SWEEPS / sweeps)
+        if wanted <= 1 or affordable < 2:
+            return _pool_copies(regression, chains)
+        sweeps *= 2 ** int(np.log2(min(max(2 * wanted, 2), affordable)))
+
+
+def correlations(regression: Regression) -> np.ndarray:
+    """Return the largest correlation in size between the columns of each two masks."""
+    first, starts = regression.starts[0], regression.starts[:-1] - regression.starts[0]
+    products = regression.information[:, first:, first:].sum(0)
+    norms = products.diagonal().clip(min=1e-300) ** 0.5
+    sizes = (abs(products) / norms / norms[:, None]).clip(max=1)
+    for axis in (0, 1) if len(starts) < len(sizes) else ():
+        sizes = np.maximum.reduceat(sizes, starts, axis)
+    return sizes
+
+
+def _pool_copies(r: Regression, chains: Chains) -> Chains:
+    """Average over exact copies, so that Monte Carlo error does not choose among them."""
+    single = np.flatnonzero(np.diff(r.starts) == 1)
+    columns = r.starts[single]
+    products = r.information[0][columns[:, None], columns]
+    sizes = products.diagonal()
+    is_copy = abs(products) > (1 - 1e-9) * np.maximum(sizes, sizes[:, None])
+    is_copy &= r.log_odds[single] == r.log_odds[single, None]
+    if (some := is_copy.sum(1) > 1).any():
+        mean = is_copy[some][:, some] / is_copy[some].sum(1, keepdims=True)
+        signed, masks, columns = (
+            mean * np.sign(products[some][:, some]),
+            single[some],
+            columns[some],
+        )
+        for values in (chains.keep_prob, chains.keep_prob_se):
+            values[masks] = mean @ values[masks]
+        for values, by in [
+            (chains.effect, signed),
+            (chains.mean, signed),
+            (chains.effect_scale, mean),
+        ]:
+            values[columns] = by @ values[columns]
+    return chains
+
+
+def flag_disagreement(chains: Chains) -> None:
+    if (gap := chains.gap.max(initial=0)) > DISAGREEMENT:
+        warn(
+            f"The sampler's chains disagree: one keep probability differs by {gap:.2f} between "
+            "them. Several sets of inputs explain the data, and their shares are uncertain. "
+            "keep_prob_se shows which probabilities this affects."
+        )
+
+
+def _start(regression: Regression, variance: np.ndarray, z: np.ndarray, room: int) -> State:
+    k, c = regression.score.shape
+    whole = (np.zeros(size, dtype=np.int64) for size in (2, room, c))
+    real = (np.zeros(shape) for shape in [(k, room, room), (k, room), (k, c), (k, c), k, (3, k, c)])
+    work = np.zeros((3, max(c + 1, len(regression.grid)))), np.zeros((room + 1, room + 1))
+    state = State(z.copy(), variance.copy(), *whole, *real, *work)
+    kernel.rebuild(regression, state)
+    return state
+
+
+def _run(
+    r: Regression, states: list[State], batches: int, sweeps: int, rng: np.random.Generator
+) -> Chains:
+    (k, c), m, kept = r.score.shape, len(r.log_odds), min(sweeps, DRAWS)
+    sweeps -= sweeps % kept
+    masks = np.zeros((len(states), batches, kept, m), dtype=bool)
+    weights = np.zeros((len(states), batches, kept, k, c))
+    prob = np.zeros((len(states), batches, m))
+    moments, mean, noise = np.zeros((2, k, c)), np.zeros((k, c)), np.zeros(k)
+    for at in np.ndindex(len(states), batches):
+        state = states[at[0]]
+        uniforms = rng.random((sweeps, m + 2 * kernel.MOVES + r.slab.max(initial=-1) + 1))
+        normals = rng.standard_normal((sweeps, k, len(state.kept)))
+        chi2 = rng.chisquare(max(r.dof, 1), (sweeps, k))
+        totals = Totals(prob[at], moments, mean, noise)
+        kernel.sweep(r, state, totals, uniforms, normals, chi2, masks[at], weights[at])
+    count, prob = len(states) * batches * sweeps, prob / sweeps
+    keep_prob, by_chain = prob.mean((0, 1)), prob.mean(1)
+    # Batches of chains that disagree are not independent, and only the chains' spread shows it.
+    spreads = [v.std(0) / max(len(v) - 1, 1) ** 0.5 for v in (np.concatenate(prob), by_chain)]
+    se = np.where(spreads[1] > 1.7 * spreads[0], spreads[1], spreads[0])
+    first, second = (
+        moments / count / np.append(np.ones(r.starts[0]), keep_prob.repeat(np.diff(r.starts)))
+    )
+    return Chains(
+        keep_prob.clip(0, 1),
+        se,
+        np.ptp(by_chain, axis=0),
+        first.T,
+        np.sqrt((second - first**2).clip(min=0)).T,
+        mean.T / count,
+        noise / count,
+        masks.reshape(len(states), batches * kept, m),
+        weights.reshape(len(states), batches * kept, k, c).swapaxes(-1, -2),
+    )

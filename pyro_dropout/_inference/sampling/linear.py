@@ -1,0 +1,154 @@
+"""From variational fits of a GLM to draws from its posterior."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pyro_dropout._inference.sampling import prior
+from pyro_dropout._inference.sampling.chains import (
+    Chains,
+    correlations,
+    flag_disagreement,
+    run_chains,
+)
+from pyro_dropout._inference.sampling.kernel import Regression
+from pyro_dropout._inference.sampling.sampled import Sampled, kept_columns
+from pyro_dropout._inference.sampling.screen import StandIns
+from pyro_dropout._inference.sampling.working import Quadratic, Working
+
+#: The chains stop when no keep probability has a larger standard error.
+TOLERANCE = 0.008
+
+#: Or else after about so many operations, and as many again per 500 columns, up to 1,000.
+BUDGET = 4e8
+
+#: Above so many operations for a step, the rows are so many that the fit's own expansion will do.
+_MOST_SETTLING = 2e9
+
+#: A first run takes this share of the budget, and moves the expansion so far towards its result.
+_PILOT, _STEP = 0.1, 0.6
+
+
+@dataclass(frozen=True)
+class Learned:
+    """What is sampled too, and not held at the fit's value. The Normal's noise always is."""
+
+    slabs: np.ndarray  # (p,): each column's slab
+    sparsity: bool
+
+
+def sample_linear(
+    working: Working,
+    stand_ins: StandIns,
+    masks: np.ndarray,
+    starts: Sequence[np.ndarray],
+    learned: Learned | None,
+    *,
+    effort: float = 1.0,
+    rng: np.random.Generator,
+) -> tuple[Sampled, np.ndarray]:
+    """Run a chain over `masks` from each of the `starts`, which are values of all masks.
+
+    Also returns the largest correlation in size between the columns of each two of `masks`.
+    """
+    (n_rows, k), alone = working.slope.shape, working.alone()
+    kept = stand_ins.columns([-1, *masks[starts[0][masks]]])
+    columns = np.sort(stand_ins.columns([-1, *masks]))
+    if n_rows * len(kept) ** 2 * k < _MOST_SETTLING:
+        working = working.settled(kept, working.prior_var[kept])
+    budget = effort * BUDGET * (1 + min(len(columns), 1000) / 500) * k**0.5
+    problem, starts = (columns, masks, learned, alone), [z[masks] for z in starts]
+    if not working.is_exact and n_rows * max(len(columns), 300) ** 2 * k < _MOST_SETTLING:
+        # Rows that the fit explains with ease look like no loss to the models that do not.
+        pilot = _sample(working, *problem, starts, _PILOT * budget, 4 * TOLERANCE, rng)[0]
+        working, starts = working.towards(pilot, _STEP), list(pilot.z[:, -1])
+    sampled, chains, regression, back = _sample(working, *problem, starts, budget, TOLERANCE, rng)
+    flag_disagreement(chains)
+    return sampled, correlations(regression)[back[:, None], back]
+
+
+def _sample(
+    working: Working,
+    columns: np.ndarray,
+    masks: np.ndarray,
+    learned: Learned | None,
+    alone: tuple[np.ndarray, np.ndarray],
+    starts: Sequence[np.ndarray],
+    budget: float,
+    tolerance: float,
+    rng: np.random.Generator,
+) -> tuple[Sampled, Chains, Regression, np.ndarray]:
+    """Sample under one expansion. Last comes each mask's place in the chains' own order."""
+    quadratic = working.quadratic(columns)
+    order, mask_order = _by_content(quadratic, working.groups[columns], masks)
+    columns, ordered, quadratic = columns[order], masks[mask_order], quadratic.take(order)
+    regression = _regression(working, quadratic, columns, ordered, learned)
+    limits = (
+        regression.grid[[0, -1]] if learned else (0, prior.ceiling(regression) * working.error_var)
+    )
+    prior_var = working.prior_var[columns]
+    prior_var[regression.starts[0] :] = prior_var[regression.starts[0] :].clip(*limits)
+    starts = [z[mask_order] for z in starts]
+    chains = run_chains(regression, prior_var, starts, tolerance=tolerance, budget=budget, rng=rng)
+
+    keep_prob, se = working.keep_prob.copy(), np.full_like(working.keep_prob, np.nan)
+    keep_prob[ordered], se[ordered] = chains.keep_prob, chains.keep_prob_se
+    effect, scale, mean = alone[0].copy(), alone[1] ** 0.5, working.weight.copy()
+    effect[columns], scale[columns], mean[columns] = chains.effect, chains.effect_scale, chains.mean
+    level = quadratic.level - (quadratic.centre * chains.mean.T).sum(1)
+    back = np.argsort(mask_order)
+    z, weights = chains.masks[..., back], np.concatenate(chains.weights)
+    is_kept = kept_columns(np.concatenate(z), masks, working.groups[np.sort(columns)])
+    sampled = Sampled(
+        working.groups,
+        keep_prob,
+        effect,
+        scale,
+        se,
+        np.vstack([mean, level]),
+        chains.noise**0.5,
+        masks,
+        z,
+        weights[:, np.argsort(order)][is_kept],
+        _intercepts(quadratic, chains, rng),
+    )
+    return sampled, chains, regression, back
+
+
+def _by_content(
+    quadratic: Quadratic, groups: np.ndarray, masks: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Order columns and masks by their scores, so that the table's order changes no draw."""
+    strength, place = (quadratic.score**2).sum(0), np.searchsorted(masks, groups, side="right")
+    mask_order = np.argsort(-np.bincount(place, strength, len(masks) + 1)[1:], kind="stable")
+    rank = np.append(-1, np.argsort(mask_order))
+    return np.lexsort((-strength, rank[place])), mask_order
+
+
+def _regression(
+    working: Working,
+    quadratic: Quadratic,
+    columns: np.ndarray,
+    masks: np.ndarray,
+    learned: Learned | None,
+) -> Regression:
+    groups = working.groups[columns]
+    starts = np.cumsum(np.bincount(groups + 1, minlength=1)[np.append(0, masks + 1)])
+    log_odds = working.prior_log_odds[masks]
+    regression = prior.fixed(quadratic.information, quadratic.score, starts, log_odds)
+    if learned is None:
+        return regression
+    if working.is_exact:
+        dof = float(working.row_weight.sum()) - (working.bias is not None) - starts[0]
+        regression = prior.with_noise(regression, quadratic.total + dof * working.least_noise, dof)
+    if learned.sparsity:
+        regression = prior.with_sparsity(regression, np.delete(working.keep_prob, masks))
+    slabs = np.where(groups < 0, -1, learned.slabs[columns])
+    return prior.with_slabs(regression, slabs, working.error_var)
+
+
+def _intercepts(quadratic: Quadratic, chains: Chains, rng: np.random.Generator) -> np.ndarray:
+    means = quadratic.level - np.einsum("sdck,kc->sdk", chains.weights, quadratic.centre)
+    draws = rng.normal(means, (quadratic.level_var * chains.noise) ** 0.5)
+    return draws.reshape(-1, len(quadratic.level))

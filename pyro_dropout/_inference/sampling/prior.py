@@ -1,0 +1,65 @@
+"""The priors under which the masks are sampled."""
+
+from typing import Any
+
+import numpy as np
+
+from pyro_dropout._inference.sampling.kernel import Regression
+from pyro_dropout._layers.priors import MAX_SLAB_SCALE
+
+#: A learned slab is at least this many standard errors of one weight wide. At 2, a column of pure
+#: noise in a small table has a keep probability near 0.4.
+FLOOR = 4.0
+
+#: Beyond so many squared standard errors rounding would decide between models: first where some
+#: columns depend on others, and then where none do.
+_CEILINGS = 1e6, 1e9
+
+_STEP = 0.3
+
+
+def fixed(
+    information: np.ndarray, score: np.ndarray, starts: np.ndarray, log_odds: Any
+) -> Regression:
+    """Return the regression with known noise, in which nothing but masks and weights is sampled."""
+    none = np.zeros(len(score)), 0.0, starts, np.ascontiguousarray(log_odds, dtype=float)
+    slabs = np.full(score.shape[1], -1), np.ones(1), np.zeros(1)
+    return Regression(information, score, *none, np.zeros(2), *slabs, 1.0)
+
+
+def ceiling(regression: Regression) -> float:
+    """Return the widest slab that rounding allows, in squared standard errors."""
+    products = regression.information[0]
+    try:
+        np.linalg.cholesky(products - np.diag(products.diagonal()) / _CEILINGS[0])
+    except np.linalg.LinAlgError:
+        return _CEILINGS[0]
+    return _CEILINGS[1]
+
+
+def with_slabs(regression: Regression, slab: np.ndarray, error_var: float) -> Regression:
+    """Sample the variance of each slab, under a density that falls as variance ** -1.5.
+
+    `error_var` is the squared standard error of a weight that stands alone.
+    """
+    floor, top = FLOOR**2 * error_var, ceiling(regression) * error_var
+    if not regression.dof:  # Separation would widen it without end.
+        top = min(top, max(MAX_SLAB_SCALE**2, floor))
+    grid = floor * np.exp(np.arange(0, np.log(top / floor) + _STEP / 2, _STEP))
+    return regression._replace(slab=slab, grid=grid, grid_prior=-0.5 * np.log(grid))
+
+
+def with_sparsity(regression: Regression, outside: np.ndarray) -> Regression:
+    """Integrate over a keep probability that is Beta(1, masks / 4), or Beta(1, 2) if they are few.
+
+    Among near-copies the data cannot tell one effect from several, and the prior must lean to few.
+    Masks that are not sampled count by their keep probabilities, `outside`.
+    """
+    n_masks = len(regression.log_odds) + len(outside)
+    counts = np.array([1 + outside.sum(), max(2, n_masks / 4) + (1 - outside).sum()])
+    return regression._replace(log_odds=0 * regression.log_odds, counts=counts)
+
+
+def with_noise(regression: Regression, total: np.ndarray, dof: float) -> Regression:
+    """Integrate over the noise, under the prior 1 / variance, if the rows can tell its variance."""
+    return regression._replace(total=total, dof=float(dof)) if dof > 3 else regression

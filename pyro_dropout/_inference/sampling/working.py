@@ -1,0 +1,246 @@
+"""A fitted GLM, seen as a weighted linear regression around its optimum."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from pyro_dropout._core.moments import Moments
+from pyro_dropout._data.design import Design, SparseDesign
+from pyro_dropout._inference.expansion import derivatives
+from pyro_dropout._inference.posterior import Posterior, outcome_sites
+from pyro_dropout._inference.sampling.sampled import Sampled
+from pyro_dropout.likelihoods._continuous import MIN_SCALE
+
+_CELLS_PER_BLOCK = 4_000_000
+
+#: `Working.settled` holds its columns in memory, and stops at this many steps or so small a gain.
+_MOST_CELLS, _MOST_STEPS, _LEAST_GAIN = 25_000_000, 100, 1e-3
+
+
+class Quadratic(NamedTuple):
+    """The log-likelihood ``w' score - (w' information w + total) / 2`` in some columns' weights.
+
+    The intercept is integrated out. Given w it is N(level - centre' w, level_var).
+    """
+
+    information: np.ndarray  # (k, c, c)
+    score: np.ndarray  # (k, c)
+    total: np.ndarray  # (k,)
+    centre: np.ndarray  # (k, c)
+    level: np.ndarray  # (k,)
+    level_var: np.ndarray  # (k,)
+
+    def take(self, index: np.ndarray) -> Self:
+        """Return the same in another order of the columns."""
+        information = np.ascontiguousarray(self.information[:, index[:, None], index])
+        score, centre = (part.take(index, axis=1) for part in (self.score, self.centre))
+        return self._replace(information=information, score=score, centre=centre)
+
+
+@dataclass(frozen=True)
+class Working:
+    """The expected log-likelihood to second order in the predictor. For Normal noise it is exact.
+
+    Attributes
+    ----------
+    observation : Observation
+        The distribution of y under the fit.
+    error_var : float
+        The squared standard error of a typical weight, were it alone.
+    groups, prior_var : arrays, shape (p,)
+    keep_prob, prior_log_odds : arrays, shape (n_masks,)
+    weight, weight_var : arrays, shape (p, k)
+        The moments of z * w under the fit.
+    bias : array, shape (k,), or None
+    slope, curvature : arrays, shape (n_rows, k)
+        Each row's first and minus its second derivative, at the fit's mean predictor.
+    """
+
+    x: Design
+    y: Tensor
+    row_weight: Tensor
+    observation: Any
+    error_var: float
+    groups: np.ndarray
+    prior_var: np.ndarray
+    keep_prob: np.ndarray
+    prior_log_odds: np.ndarray
+    weight: np.ndarray
+    weight_var: np.ndarray
+    bias: np.ndarray | None
+    slope: np.ndarray
+    curvature: np.ndarray
+
+    @classmethod
+    def around(
+        cls, posterior: Posterior, x: Design, y: Tensor, row_weight: Tensor, offset: Tensor | None
+    ) -> Self:
+        model: Any = posterior.model
+        layer, keep = model.linear, posterior.keep_prob()["z"]
+        with posterior.replay():
+            observation = next(outcome_sites(posterior, (x,), {"offset": offset}))["fn"]
+            noise = model.likelihood.noise_scale()
+            prior_var = layer.prior_variance(x, noise, row_weight)
+            mask, theta = layer.mask_per_input(keep), layer.param("weight")
+            tensors = (
+                prior_var.expand(layer.n_in, 1)[:, 0],
+                keep,
+                layer.prior.probability().double().logit(1e-15).expand(keep.shape),
+                mask * theta,
+                mask * ((1 - mask) * theta**2 + (2 * layer.param("log_scale")).exp()),
+                None if layer.bias is None else layer.param("bias"),
+                *derivatives(observation, y, row_weight),
+            )
+        arrays: Any = (None if t is None else _array(t) for t in tensors)
+        error_var = float(noise) ** 2 / max(len(x) * x.mean_square(row_weight), 1)
+        groups = layer.groups.index.cpu().numpy()
+        return cls(x, y, row_weight, observation, error_var, groups, *arrays)
+
+    @property
+    def is_exact(self) -> bool:
+        likelihood = self.observation.likelihood
+        return bool(likelihood.additive and likelihood.exact)
+
+    @property
+    def least_noise(self) -> np.ndarray:
+        """The floor of a Normal's variance, as a multiple of the fit's."""
+        return (MIN_SCALE / _array(self.observation.noise[0])) ** 2
+
+    def alone(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean and variance of each weight if kept, with the others where they are."""
+        centre, score = self._first_order()
+        squares = self.products(self.curvature, squared=True)
+        information = (squares - centre**2 * self._totals).clip(min=0)
+        variance = 1 / (information + 1 / self.prior_var[:, None])
+        return variance * (score + information * self.weight), variance
+
+    def quadratic(self, columns: np.ndarray) -> Quadratic:
+        """Return the log-likelihood in these columns, with the others as the fit has them."""
+        totals, weight = self._totals, self.weight[columns].T
+        shape = self.curvature / totals
+        is_shared = np.allclose(shape, shape[:, :1], rtol=1e-12, atol=0)
+        shared = gram(self.x, columns, shape[:, 0])
+        information = np.empty((len(totals), *shared.shape))
+        centre, score = (part[columns].T for part in self._first_order())
+        for k, total in enumerate(totals):
+            matrix = shared if is_shared or not k else gram(self.x, columns, shape[:, k])
+            information[k] = total * (matrix - np.outer(centre[k], centre[k]))
+        at_zero = score + np.einsum("kab,kb->ka", information, weight)
+        level_var = (self.bias is not None) / totals
+        step = self.slope.sum(0) * level_var
+        error = (self.slope**2 / self.curvature.clip(min=1e-300)).sum(0) - step**2 * totals
+        error += (self.curvature * self.variance_without(columns)).sum(0)
+        level = (centre * weight).sum(1) + step + (0 if self.bias is None else self.bias)
+        total = error + ((score + at_zero) * weight).sum(1)
+        return Quadratic(information, at_zero, total, centre, level, level_var)
+
+    def settled(self, columns: np.ndarray, prior_var: np.ndarray) -> Self:
+        """Expand at the best Gaussian over these columns' weights, which here may covary.
+
+        Each step moves the rows' expansions towards those at the present Gaussian, by as much as
+        raises the bound (Khan & Lin 2017). An undamped step would overshoot under separation.
+        """
+        if self.is_exact or len(self.x) * max(len(columns), self.slope.shape[1]) > _MOST_CELLS:
+            return self
+        inputs = _array(self.x.columns(torch.tensor(columns, device=self.x.device)))
+        start, precision = self.weight[columns], 1 / prior_var
+        if self.bias is not None:
+            inputs = np.column_stack([inputs, np.ones(len(inputs))])
+            start, precision = np.vstack([start, self.bias]), np.append(precision, 1e-6)
+        fitted, rest = self.observation.f.mean, self.variance_without(columns)
+
+        def gaussian(slope: np.ndarray, curvature: np.ndarray) -> tuple[float, Any, np.ndarray]:
+            shift, var, cost = np.empty_like(slope), rest.copy(), 0.0
+            for k, (g, h, w) in enumerate(zip(slope.T, curvature.T, start.T, strict=True)):
+                root = np.linalg.inv(np.linalg.cholesky(inputs.T * h @ inputs + np.diag(precision)))
+                step = root.T @ (root @ (g @ inputs - precision * w))
+                shift[:, k] = inputs @ step
+                var[:, k] += ((inputs @ root.T) ** 2).sum(1)
+                cost += 0.5 * precision @ ((w + step) ** 2 + (root**2).sum(0))
+                cost -= np.log(root.diagonal()).sum()
+            f = Moments(fitted + fitted.new_tensor(shift), fitted.new_tensor(var))
+            fn = self.observation.at(f)
+            return float(fn.log_prob(self.y) @ self.row_weight.to(fitted)) - cost, fn, shift
+
+        # The start is too curved: where the fit has none, the variance would overflow.
+        usual = _array(self.row_weight / self.row_weight.sum())[:, None] * self._totals
+        sites, rate = np.stack([self.slope, self.curvature + usual]), 1.0
+        with torch.no_grad():
+            bound, fn, shift = gaussian(*sites)
+            for _ in range(_MOST_STEPS):
+                target = self._expansion(fn, shift)
+                while rate > 1e-3 and np.isfinite(target).all():
+                    trial = gaussian(*(moved := sites + rate * (target - sites)))
+                    if trial[0] > bound - _LEAST_GAIN:
+                        break
+                    rate /= 2
+                else:
+                    break
+                gain, sites, (bound, fn, shift) = trial[0] - bound, moved, trial
+                if abs(gain) < _LEAST_GAIN * rate:
+                    break
+                rate = min(1.5 * rate, 1) if gain > 0 else rate / 2
+        return replace(self, slope=sites[0], curvature=sites[1])
+
+    @torch.no_grad()
+    def towards(self, sampled: Sampled, rate: float) -> Self:
+        """Move the expansion by this share of the way to the one under a sampled posterior."""
+        fitted, drawn = self.observation.f.mean, sampled.predictor(self.x, covariance=False)
+        own = _array(self.x.times(torch.tensor(self.weight, device=self.x.device)))
+        shift = _array(drawn.mean) - own - (0 if self.bias is None else self.bias)
+        f = Moments(fitted + fitted.new_tensor(shift), drawn.variance().to(fitted))
+        sites = np.stack([self.slope, self.curvature])
+        sites += rate * (self._expansion(self.observation.at(f), shift) - sites)
+        return replace(self, slope=sites[0], curvature=sites[1])
+
+    def _expansion(self, observation: Any, shift: np.ndarray) -> np.ndarray:
+        """Return `slope` and `curvature` from a predictor that is `shift` away from the fit's."""
+        slope, curvature = map(_array, derivatives(observation, self.y, self.row_weight))
+        return np.stack([slope + curvature * shift, curvature])
+
+    def variance_without(self, columns: np.ndarray) -> np.ndarray:
+        """Return the predictor's variance from all other columns, ``(n_rows, k)``."""
+        var = self.weight_var.copy()
+        var[columns] = 0
+        if not var.any():
+            return np.zeros_like(self.slope)
+        return _array(self.x.squares_times(torch.tensor(var, device=self.x.device))).clip(min=0)
+
+    def products(self, rows: np.ndarray, *, squared: bool = False) -> np.ndarray:
+        """Return X' rows."""
+        values = torch.tensor(rows, device=self.x.device)
+        return _array(self.x.transpose_times(values, squared=squared))
+
+    @property
+    def _totals(self) -> np.ndarray:
+        return self.curvature.sum(0)
+
+    def _first_order(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return each column's mean under the curvature, and its gradient about that mean."""
+        sums, score = np.hsplit(self.products(np.hstack([self.curvature, self.slope])), 2)
+        centre = sums / self._totals * (self.bias is not None)
+        return centre, score - centre * self.slope.sum(0)
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().double().cpu().numpy()
+
+
+def gram(x: Design, columns: np.ndarray, row_weight: np.ndarray) -> np.ndarray:
+    """Return X' diag(row_weight) X for some columns, in double precision."""
+    if isinstance(x, SparseDesign):
+        stored, centre = x.stored[:, columns].astype(float), x.centre[columns]
+        cross = np.outer(row_weight @ stored, centre)
+        product = (stored.T @ (scipy.sparse.diags_array(row_weight) @ stored)).toarray()
+        return product - cross - cross.T + row_weight.sum() * np.outer(centre, centre)
+    total = np.zeros((len(columns), len(columns)))
+    index, step = torch.tensor(columns, device=x.device), _CELLS_PER_BLOCK // max(len(columns), 1)
+    for start in range(0, len(x), step):
+        rows = slice(start, start + step)
+        block = x.rows(rows).columns(index).cpu().numpy() * row_weight[rows, None] ** 0.5
+        total += block.T @ block
+    return total

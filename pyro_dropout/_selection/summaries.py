@@ -1,0 +1,161 @@
+"""Selection from z-scores and correlations, as geneticists hold their data."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyro_dropout._core.checks import check_fraction
+from pyro_dropout._core.notices import warn
+from pyro_dropout._core.runtime import seed_of
+from pyro_dropout._core.words import listing
+from pyro_dropout._inference.sampling import prior
+from pyro_dropout._inference.sampling.chains import flag_disagreement, run_chains
+from pyro_dropout._inference.sampling.linear import BUDGET, TOLERANCE
+from pyro_dropout._selection.agreement import Agreement, check_agreement
+from pyro_dropout._selection.result import Signal, control_fdr, credible_sets
+from pyro_dropout._selection.signals import find_signals
+
+#: More slack than this is no rounding: the correlations are of other rows than the z-scores.
+_MISMATCH = 0.002
+
+
+class SummarySelection:
+    """What `select_from_summary` returns. Its methods are as the estimators' are."""
+
+    def __init__(
+        self, names: list[Any], keep_prob: np.ndarray, signals: list[Signal], left_out: list[Any]
+    ) -> None:
+        self.keep_prob_, self.left_out_ = keep_prob, left_out
+        self._names, self._signals = names, signals
+
+    def select(self, fdr: float = 0.1) -> list[Any]:
+        """Return the columns that matter, with an expected share of false ones of at most `fdr`."""
+        check_fraction("fdr", fdr)
+        return [self._names[j] for j in np.sort(control_fdr(self.keep_prob_, fdr))]
+
+    def credible_sets(self, level: float = 0.95) -> pd.DataFrame:
+        """Return the ``members``, ``coverage`` and ``purity`` of each set that holds an effect."""
+        check_fraction("level", level)
+        return credible_sets(self._signals, level, lambda masks: [self._names[j] for j in masks])
+
+
+def select_from_summary(z: Any, corr: Any, n: float, *, random_state: Any = 0) -> SummarySelection:
+    """Find the columns that matter from each one's z-score alone, and their correlations.
+
+    The model, the prior and the sampler are those of `DropoutRegressor`. Where `corr` does not fit
+    `z`, a warning says so and the correlations are shrunk until it does. Columns whose z disagrees
+    with their neighbours' are named in a warning. Those that would agree with the other sign, as
+    when alleles are swapped, are left out, with a probability of 0.
+
+    Parameters
+    ----------
+    z : array or Series, shape (p,)
+        Each column's slope over its standard error, in a regression on that column alone.
+    corr : array or DataFrame, shape (p, p)
+        Signed correlations, not their squares. If both have labels, they are matched by label.
+    n : number
+        The rows behind `z`.
+    random_state : int, RandomState or None
+
+    Returns
+    -------
+    object with ``keep_prob_``, ``left_out_``, ``select(fdr)`` and ``credible_sets(level)``
+
+    Examples
+    --------
+    >>> from pyro_dropout import select_from_summary
+    >>> corr = [[1, 0.6, 0], [0.6, 1, 0], [0, 0, 1]]
+    >>> select_from_summary([9.0, 5.6, 0.3], corr, 5000).select()
+    [0]
+    """
+    names, z, corr = _read(z, corr)
+    if isinstance(n, bool) or not isinstance(n, Real) or not 5 <= n < np.inf:
+        raise ValueError(f"n must be the number of rows behind z, at least 5; got {n!r}.")
+    z = z * ((n - 1) / (z**2 + n - 2)) ** 0.5  # Now the correlation with y, times sqrt(n - 1).
+    values, vectors = np.linalg.eigh(corr)
+    if values[0] < -0.1 * values[-1]:
+        raise ValueError(
+            f"corr is far from any correlation matrix: it has the eigenvalue {values[0]:.3g}."
+        )
+    found = check_agreement(z, values.clip(min=0), vectors)
+    _flag(found, names)
+    masks = np.setdiff1d(np.arange(len(z)), found.flipped)
+    masks = masks[np.argsort(-abs(z[masks]), kind="stable")]
+    used = (1 - found.slack) * (vectors[masks] * values.clip(min=0)) @ vectors[masks].T
+    used[np.diag_indices_from(used)] += found.slack
+
+    # In units of one standard error.
+    size, rng = len(masks), np.random.default_rng(seed_of(random_state))
+    regression = prior.fixed(used[None], z[None, masks], np.arange(size + 1), np.zeros(size))
+    # No model may explain more than all of y. Wide data do so only with more columns than are kept.
+    total = max(n - 1, found.explained - size * (size > n / 2))
+    regression = prior.with_noise(regression, np.array([float(total)]), n - 1)
+    regression = prior.with_sparsity(regression, np.zeros(0))
+    regression = prior.with_slabs(regression, np.zeros(size, dtype=np.int64), 1.0)
+    variance, starts = np.full(size, max(z @ z / size, prior.FLOOR**2)), np.zeros((4, size), bool)
+    budget = 2 * BUDGET * (1 + size / 500)
+    chains = run_chains(
+        regression, variance, list(starts), tolerance=TOLERANCE, budget=budget, rng=rng
+    )
+    flag_disagreement(chains)
+    keep_prob = np.zeros(len(z))
+    keep_prob[masks] = chains.keep_prob
+    alike = abs(corr[masks[:, None], masks])
+    signals = find_signals(keep_prob, masks, chains.masks.reshape(-1, size), alike)
+    return SummarySelection(names, keep_prob, signals, [names[j] for j in found.flipped])
+
+
+def _flag(found: Agreement, names: list[Any]) -> None:
+    flipped, odd = (listing([names[j] for j in c], 20, repr) for c in (found.flipped, found.odd))
+    if found.flipped:
+        warn(
+            f"z disagrees with corr for {flipped}, and would agree with the sign flipped. Check "
+            "which allele or direction each counts. Such columns are left out, with probability 0."
+        )
+    if found.odd:
+        warn(f"z disagrees with corr for {odd}. Check them before trusting any set near them.")
+    if found.slack > _MISMATCH:
+        warn(
+            "There is a mismatch between z and corr, as when the correlations come from other "
+            f"people. They were shrunk by {found.slack:.1%} to allow for it, but sets may still be "
+            "false or too narrow. Correlations from the rows behind z are safest."
+        )
+
+
+def _read(z: Any, corr: Any) -> tuple[list[Any], np.ndarray, np.ndarray]:
+    """Return the columns' names, and both as checked arrays in one order."""
+    names = _labels(z.index) if isinstance(z, pd.Series) else None
+    if isinstance(corr, pd.DataFrame) and (columns := _labels(corr.columns)):
+        names, rows = names or columns, _labels(corr.index) or columns
+        for others in (columns, rows):
+            if strays := [*set(names).symmetric_difference(others)]:
+                strays.sort(key=str)
+                raise ValueError(f"z and corr's rows and columns differ in {listing(strays, 10)}.")
+        corr = corr.set_axis(rows).loc[names, names]
+    try:
+        z, corr = (np.array(part, dtype=float) for part in (z, corr))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"z and corr must hold numbers only: {error}") from None
+    if z.ndim != 1 or not len(z) or corr.shape != (len(z), len(z)):
+        raise ValueError(f"z must be shaped (p,) and corr (p, p); got {z.shape} and {corr.shape}.")
+    names = names or list(range(len(z)))
+    gaps = ~np.isfinite(corr)
+    faults = {
+        "z is missing or infinite": ~np.isfinite(z),
+        "corr is missing or infinite": gaps.diagonal() if gaps.diagonal().any() else gaps.any(1),
+        "corr's diagonal is not 1": abs(corr.diagonal() - 1) > 1e-3,
+        "corr is beyond -1 to 1": (abs(corr) > 1 + 1e-3).any(1),
+        "corr is not symmetric": (abs(corr - corr.T) > 1e-3).any(1),
+    }
+    for fault, where in faults.items():
+        if where.any():
+            raise ValueError(f"{fault} for {listing([names[j] for j in where.nonzero()[0]], 10)}.")
+    return names, z, (corr + corr.T) / 2
+
+
+def _labels(index: pd.Index) -> list[Any] | None:
+    if index.has_duplicates:
+        raise ValueError(f"The label {index[index.duplicated()][0]!r} appears twice.")
+    return None if index.equals(pd.RangeIndex(len(index))) else index.tolist()

@@ -1,0 +1,73 @@
+"""Selection from z-scores and correlations."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from pyro_dropout import DropoutRegressor, select_from_summary
+
+
+def genotypes(rng, rows, columns=40):
+    lags = abs(np.arange(columns) - np.arange(columns)[:, None])
+    return rng.normal(size=(rows, columns)) @ np.linalg.cholesky(0.97**lags).T
+
+
+def study(seed=0, rows=1000):
+    rng = np.random.default_rng(seed)
+    X = genotypes(rng, rows)
+    y = 0.4 * X[:, 5] - 0.3 * X[:, 35] + rng.normal(size=rows)
+    corr = np.corrcoef(X.T, y)
+    r = corr[-1, :-1]
+    return X, y, r * ((rows - 2) / (1 - r**2)) ** 0.5, corr[:-1, :-1]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(3))
+def test_summaries_give_what_the_rows_give(seed):
+    X, y, z, corr = study(seed)
+    found = select_from_summary(z, corr, len(y))
+    assert_allclose(found.keep_prob_, DropoutRegressor().fit(X, y).keep_prob_, atol=0.05)
+    assert len(found.credible_sets()) == 2 and not found.left_out_
+
+
+def test_a_flipped_column_is_named_and_left_out_whatever_the_order():
+    _, y, z, corr = study()
+    names = [f"rs{j}" for j in range(40)]
+    z[8] *= -1
+    shuffled = pd.DataFrame(corr, names, names).iloc[::-1, np.roll(np.arange(40), 3)]
+    with pytest.warns(UserWarning, match="'rs8', and would agree with the sign flipped"):
+        found = select_from_summary(pd.Series(z, names), shuffled, len(y))
+    assert found.left_out_ == ["rs8"] and found.keep_prob_[8] == 0
+    assert sorted(
+        {"rs5", "rs35"}.intersection(s).pop() for s in found.credible_sets()["members"]
+    ) == ["rs35", "rs5"]
+
+
+def test_correlations_from_a_few_other_rows_are_warned_of():
+    _, y, z, _ = study()
+    with pytest.warns(UserWarning, match="mismatch"):
+        select_from_summary(z, np.corrcoef(genotypes(np.random.default_rng(9), 30).T), len(y))
+
+
+@pytest.mark.parametrize(
+    ("z", "corr", "n", "message"),
+    [
+        ([1, np.nan], np.eye(2), 99, "z is missing or infinite for '?1"),
+        ([1, 2], np.eye(3), 99, "shaped"),
+        ([1, 2], 2 * np.eye(2), 99, "diagonal"),
+        ([1, 2], [[1, 0.5], [0, 1]], 99, "symmetric"),
+        ([1, 2], np.eye(2), None, "n must be"),
+        (["a", 2], np.eye(2), 99, "numbers only"),
+        ([1, 2, 3], 2 * np.eye(3) - 1, 99, "eigenvalue"),
+        (
+            pd.Series([1, 2], list("ab")),
+            pd.DataFrame(np.eye(2), columns=list("ac")),
+            99,
+            "differ in",
+        ),
+    ],
+)
+def test_bad_summaries_name_their_fault(z, corr, n, message):
+    with pytest.raises(ValueError, match=message):
+        select_from_summary(z, corr, n)
