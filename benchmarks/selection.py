@@ -15,6 +15,7 @@ import torch
 from sklearn.datasets import load_diabetes, load_iris, load_linnerud, load_wine
 from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 
+import pyro_dropout
 from pyro_dropout import GLM, DropoutClassifier, DropoutRegressor, fit
 from pyro_dropout.datasets import make_maeda
 from pyro_dropout.guides import FORGuide
@@ -104,13 +105,13 @@ def growth(folder: Path, runs: int) -> None:
     log_odds = np.full(41, -np.log(1 + g) / 2)
     regression = prior.fixed((X.T @ X)[None], (X.T @ y)[None], np.arange(42), log_odds)
     regression = prior.with_noise(regression, np.array([y @ y * (1 + 1 / g)]), len(y) - 1)
-    rng, start = np.random.default_rng(0), time.perf_counter()
+    rng, start = np.random.default_rng(0), time.process_time()
     options = {"tolerance": 0.008, "budget": 1e10, "rng": rng}
     starts = list(rng.random((4, 41)) < 0.3)
     found = chains.run_chains(regression._replace(occam=0.0), np.full(41, 1e8), starts, **options)
     given = pd.read_csv(folder / "growth" / "fls_pip.csv.gz", index_col=0).loc[table.columns]
     gaps = given[["pip_run_here", "pip_bms_manual"]].sub(found.keep_prob, axis=0).abs().max()
-    print(f"Growth: largest gaps {gaps.round(3).to_dict()}, {time.perf_counter() - start:.1f} s")
+    print(f"Growth: largest gaps {gaps.round(3).to_dict()}, {time.process_time() - start:.1f} s")
 
 
 def designs(folder: Path, runs: int) -> None:
@@ -137,9 +138,9 @@ def designs(folder: Path, runs: int) -> None:
             X, weights = (X - X.mean(0)) / X.std(0), np.zeros(X.shape[1])
             weights[rng.choice(len(weights), 8, replace=False)] = rng.normal(size=8)
             signal = X @ weights / (X @ weights).std()
-            y, start = signal + rng.normal(size=len(X)), time.perf_counter()
+            y, start = signal + rng.normal(size=len(X)), time.process_time()
             model = DropoutRegressor().fit(X, y)
-            seconds, error = time.perf_counter() - start, np.mean((model.predict(X) - signal) ** 2)
+            seconds, error = time.process_time() - start, np.mean((model.predict(X) - signal) ** 2)
             rows.append([average_precision_score(weights != 0, model.keep_prob_), error, seconds])
         text = "{}: average precision {:.3f}, error of the fitted mean {:.4f}, {:.2f} s"
         print(text.format(name, *np.mean(rows, axis=0)), flush=True)
@@ -169,6 +170,34 @@ def useless(folder: Path, runs: int) -> None:
         print(f"Noise beside {name}: median probability {np.median(probs):.2f}", flush=True)
 
 
+def summaries(folder: Path, runs: int) -> None:
+    for name in ("allele_flip", "gwas_ld_mismatch"):
+        data = np.load(folder / "genetics" / f"{name}.npz")
+        with warnings.catch_warnings(record=True) as said:
+            warnings.simplefilter("always")
+            found = pyro_dropout.select_from_summary(data["z"], data["R"], int(data["n"]))
+        sets = [members[:5] for members in found.credible_sets()["members"]]
+        print(
+            f"{name}: left out {found.left_out_}, sets {sets}",
+            *(w.message for w in said),
+            sep="\n  ",
+        )
+
+
+def timing(folder: Path, runs: int) -> None:
+    """Processor seconds of a default fit, with ten effects among blocks that correlate at 0.7."""
+    DropoutRegressor().fit(np.eye(9), np.arange(9))  # Imports, and the compiled sweeps.
+    for n, p in [(200, 10), (500, 100), (500, 1000), (5_000, 100), (50_000, 100)]:
+        rng, seconds = np.random.default_rng(0), []
+        X = correlated(rng, n, p, 10, 0.7)
+        y = X[:, :: p // 10] @ rng.normal(size=10) / 2 + rng.normal(size=n)
+        for model, target in [(DropoutRegressor(), y), (DropoutClassifier(), y > 0)]:
+            start = time.process_time()
+            model.fit(X, target)
+            seconds.append(time.process_time() - start)
+        print("{} x {}: regressor {:.2f} s, classifier {:.2f} s".format(n, p, *seconds), flush=True)
+
+
 def paper(folder: Path, runs: int) -> None:
     rows = []
     for seed in range(5):
@@ -182,7 +211,7 @@ def paper(folder: Path, runs: int) -> None:
     print("The paper's task:", text.format(*np.mean(rows, axis=0)))
 
 
-PARTS = (genetics, enumeration, growth, designs, useless, paper, simulated)
+PARTS = (genetics, summaries, timing, enumeration, growth, designs, useless, paper, simulated)
 
 
 def main() -> None:

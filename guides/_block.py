@@ -53,16 +53,7 @@ class BlockGuide(MaskGuide):
         if site.name not in self._members:
             self._members[site.name] = self._read(site)
         tables = tuple(self._table(site, m.to(site.device)) for m in self._members[site.name])
-        if not tables:
-            return MaskLaw(alone)
-        keep, pairs, both = alone.flatten(), [], []
-        for members, states, log_q in tables:
-            keep = keep.index_copy(0, members.flatten(), (log_q.exp() @ states).flatten())
-            i, j = torch.triu_indices(states.shape[1], states.shape[1], 1, device=site.device)
-            pairs.append(torch.stack([members[:, i].flatten(), members[:, j].flatten()]))
-            both.append((log_q.exp() @ (states[:, i] * states[:, j])).flatten())
-        keep = keep.clamp(max=1).reshape(site.shape)  # A sum of probabilities can round past 1.
-        return _Blocks(keep, torch.cat(pairs, 1), torch.cat(both), tables)
+        return with_blocks(alone, tables)
 
     def _table(self, site: MaskSite, members: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For n blocks of size k return the members, (n, k), the states and log q, (n, 2^k)."""
@@ -114,6 +105,20 @@ class BlockGuide(MaskGuide):
                 "with .to_event(1) instead."
             )
         return [torch.tensor([b for b in blocks if len(b) == size]) for size in sizes]
+
+
+def with_blocks(alone: Tensor, tables: tuple[tuple[Tensor, Tensor, Tensor], ...]) -> MaskLaw:
+    """Return the law of masks that have these rates, but for the members of these tables."""
+    if not tables:
+        return MaskLaw(alone)
+    keep, pairs, both = alone.flatten(), [], []
+    for members, states, log_q in tables:
+        keep = keep.index_copy(0, members.flatten(), (log_q.exp() @ states).flatten())
+        i, j = torch.triu_indices(states.shape[1], states.shape[1], 1, device=alone.device)
+        pairs.append(torch.stack([members[:, i].flatten(), members[:, j].flatten()]))
+        both.append((log_q.exp() @ (states[:, i] * states[:, j])).flatten())
+    keep = keep.clamp(max=1).reshape(alone.shape)  # A sum of probabilities can round past 1.
+    return _Blocks(keep, torch.cat(pairs, 1), torch.cat(both), tables)
 
 
 @dataclass(frozen=True)

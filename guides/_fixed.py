@@ -3,11 +3,14 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from pyro_dropout._core.laws import MaskLaw
 from pyro_dropout._core.masks import MaskSite
 from pyro_dropout._core.params import parts_of
 from pyro_dropout.guides._base import MaskGuide
+from pyro_dropout.guides._block import with_blocks
 from pyro_dropout.guides._rates import as_keep_prob
 
 
@@ -36,6 +39,14 @@ class FixedGuide(MaskGuide):
     def __init__(self, model: Callable[..., Any], keep_prob: Any = 0.5, **options: Any) -> None:
         super().__init__(model, init_keep_prob=keep_prob, **options)
 
+    #: The tables of a saved `BlockGuide`, by site.
+    _blocks: Any = None
+
+    def _law(self, site: MaskSite) -> MaskLaw:
+        saved = (self._blocks or {}).get(site.name, ())
+        tables: Any = tuple(tuple(torch.as_tensor(a, device=site.device) for a in t) for t in saved)
+        return with_blocks(super()._law(site).keep, tables)
+
     def site_keep_prob(self, site: MaskSite) -> Tensor:
         return as_keep_prob("keep_prob", self.init_keep_prob, site, site.shape)
 
@@ -47,13 +58,19 @@ def is_set_by_hand(guide: Any) -> bool:
     return any(bool(((q > 0) & (q < 1)).any()) for q in rates)
 
 
-def saved_origin(guide: Any) -> dict[str, bool]:
-    """Return the field by which `restored` knows a guide that was set by hand, if it was."""
-    return {"set_by_hand": True} if is_set_by_hand(guide) else {}
+def saved_origin(guide: Any) -> dict[str, Any]:
+    """Return what `restored` needs beyond the keep probabilities, if anything."""
+    saved: dict[str, Any] = {"set_by_hand": True} if is_set_by_hand(guide) else {}
+    for part in parts_of(guide):
+        for name, law in part._laws().items() if isinstance(part, MaskGuide) else ():
+            for table in getattr(law, "tables", ()):
+                arrays = [tensor.detach().cpu().numpy() for tensor in table]
+                saved.setdefault("blocks", {}).setdefault(name, []).append(arrays)
+    return saved
 
 
 def restored(model: Callable[..., Any], keep_prob: Any, saved: Mapping[str, Any]) -> FixedGuide:
     """Return a guide that stands for a saved one, of whatever family."""
     guide = FixedGuide(model, keep_prob)
-    guide._were_learned = not saved.get("set_by_hand")
+    guide._were_learned, guide._blocks = not saved.get("set_by_hand"), saved.get("blocks")
     return guide

@@ -41,9 +41,11 @@ class Moments:
     var: Tensor | None = None
     cov: Tensor | None = None
 
+    __array_ufunc__ = None  # NumPy would add this to each cell of an array, as an object.
+
     def __add__(self, other: "Moments | Tensor | float") -> "Moments":
         """Add a constant, or moments that are independent of these: variances then add too."""
-        if not isinstance(other, (Moments, Tensor, Real)):
+        if not isinstance(other, (Moments, Tensor, Real, np.ndarray)):
             return NotImplemented
         if not isinstance(other, Moments):
             other = Moments(other if isinstance(other, Tensor) else self.mean.new_tensor(other))

@@ -16,7 +16,7 @@ from pyro_dropout._ensemble.sampling import sample_members
 from pyro_dropout._selection.result import Selection
 from pyro_dropout._tables.encoding import Encoding
 from pyro_dropout._tables.task import Task
-from pyro_dropout.guides import FORGuide
+from pyro_dropout.guides import BlockGuide, FORGuide
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ def _reason_to_refuse(lead: Member) -> str | None:
             "With occam=False keeping an input costs nothing, so its keep probability is no "
             "evidence that it matters. Fit with occam=True."
         )
-    if not isinstance(lead.posterior.guide, FORGuide):
+    if not isinstance(lead.posterior.guide, (FORGuide, BlockGuide)):
         return (
             "This guide fixes the keep probabilities or ties them together, so they say "
             "nothing about which input matters. Fit with guide='ensemble' or 'for'."

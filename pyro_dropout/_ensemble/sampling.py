@@ -7,6 +7,7 @@ import numpy as np
 from pyro_dropout._ensemble.left_out import dense_share, is_worthwhile
 from pyro_dropout._ensemble.member import Member
 from pyro_dropout._inference.sampling.linear import Learned, sample_linear
+from pyro_dropout._inference.sampling.sampled import Sampled
 from pyro_dropout._inference.sampling.screen import StandIns, screen
 from pyro_dropout._inference.sampling.working import Working
 from pyro_dropout._selection.adjustment import Adjusted, adjust
@@ -43,13 +44,24 @@ def sample_members(
     )
     adjusted = adjust(working, stand_ins, sampled) if (working.groups < 0).any() else None
     sampled = adjusted.applied(sampled) if adjusted else sampled
+    if task.likelihood.joint:
+        sampled = sampled.centred()
     signals = find_signals(sampled.keep_prob, masks, sampled.flat_z, alike)
-    if not quick:
+    if not (quick or _mean_is_all_tail(sampled, task)):
         weight = sum(member.weight for member in sparse)
         members = [replace(lead, weight=weight, sampled=sampled), *members[len(sparse) :]]
         # A bound undervalues the sampled posterior. For classes, left-out rows overvalue it more.
-        if working.is_exact and len(members) == 2 and is_worthwhile(members[1], task):
+        has_noise = working.is_exact and working.least_noise.max() < 0.1
+        if has_noise and len(members) == 2 and is_worthwhile(members[1], task):
             members[1].weight = dense_share(members[0], members[1], task)
             members[0].weight = 1 - members[1].weight
     effects = sampled.effect, sampled.effect_scale
     return members, Selection(sampled.keep_prob, *effects, signals, sampled), adjusted
+
+
+def _mean_is_all_tail(sampled: Sampled, task: Task) -> bool:
+    """With a handful of events, E[exp(f)] rests on a tail that no expansion describes."""
+    if task.likelihood.link != "log":
+        return False
+    rows = task.x.rows(slice(1000))
+    return bool(sampled.predictor(rows, covariance=False).variance().median() > 1)

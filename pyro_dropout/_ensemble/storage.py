@@ -68,9 +68,8 @@ def _sampled_state(sampled: Sampled) -> State:
 
 
 def _sampled(state: State, *known: np.ndarray) -> Sampled:
-    fields = {name: state[name] for name in _SAMPLED}
     z = np.unpackbits(state["z"], -1, count=len(state["masks"])).astype(bool)
-    return Sampled(*known, z=z, **fields)
+    return Sampled(*known, **{name: state[name] for name in _SAMPLED} | {"z": z})
 
 
 def _encoding_state(encoding: Encoding) -> State:

@@ -84,6 +84,7 @@ def to_arviz(fit: TableFit, data: UserData, count: int, held_out: bool, seed: in
         chains, masks = 1, rng.random((count, len(keep_prob))) < keep_prob
     else:
         chains, masks = sampled.evenly(count)[0], posterior["z"]
+        posterior["weights"] = sampled.as_reported(posterior["weights"])
     x, _ = fit.rows(data.part(rows[:1]).X, 0)
     unfitted = prior_masks(fit.members[0], x, count, int(rng.integers(2**31)))
 

@@ -70,7 +70,10 @@ def _rows_to_check(weight: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def _choice(fit: TableFit, fdr: float) -> Choice:
     chosen, kept = findings.selected(fit, fdr), np.flatnonzero(fit.encoding.input_mask == ALWAYS)
     sets, is_dense = findings.sets(fit, LEVEL), findings.favours_dense(fit)
-    return Choice(fdr, chosen.tolist(), LEVEL, sets, kept.tolist(), is_dense)
+    top = findings.top_models(fit, 5).to_numpy() if fit.selection.sampled else ()
+    texts = fit.encoding.columns.texts
+    models = [{"names": [texts[j] for j in own], "probability": p} for own, p in top if p >= 0.02]
+    return Choice(fdr, chosen.tolist(), LEVEL, sets, kept.tolist(), is_dense, models)
 
 
 def _effects(fit: TableFit, data: UserData) -> pd.DataFrame | str:

@@ -56,6 +56,8 @@ def adjust(working: Working, stand_ins: StandIns, sampled: Sampled) -> Adjusted:
         noise = np.maximum(error / (dof - 2), working.least_noise[:, None])
     cov = vectors / (1 + values / noise)[:, None] @ vectors[:, :a].swapaxes(1, 2)
     mean = np.einsum("kab,kb->ka", vectors[:, :a], score / (noise + values))
+    if working.observation.likelihood.joint:
+        mean -= mean.mean(0)
     slopes = np.zeros((len(score), len(working.weight) + 1, a))
     slopes[:, columns[a:]] = cov[:, a:] @ np.linalg.pinv(cov[:, :a], hermitian=True)
     slopes[:, unmasked] = np.eye(a)

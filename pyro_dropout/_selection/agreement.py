@@ -16,6 +16,9 @@ _LEAST_PRECISION, _IMPLAUSIBLE = 3.0, 2.0
 
 _MOST_FLIPS = 50
 
+#: A column is called flipped only if no other's flip would gain this share of what its own does.
+_TIE = 0.75
+
 #: The logarithm of the slack that rounding calls for, and twice the nats that more must gain.
 _LEAST, _EVIDENCE = -12.0, 20.0
 
@@ -37,22 +40,44 @@ class _Fit(NamedTuple):
 def check_agreement(z: np.ndarray, values: np.ndarray, vectors: np.ndarray) -> Agreement:
     """Take the correlations by their eigenvalues, which are at least 0, and their vectors."""
     given, limit = z, max(-ndtri(0.005 / len(z)), 4)
-    fit = _fit(z, values, vectors)
+    fit, suspects = _fit(z, values, vectors), np.zeros(0, dtype=int)
     for _ in range(_MOST_FLIPS):
         # A flip inflates the slack, which would hide it. So the slack is fitted again.
-        best = np.argmax(z * (fit.effect - z * fit.precision))
+        gains = z * (fit.effect - z * fit.precision)
+        best = gains.argmax()
         other = np.where(np.arange(len(z)) == best, -z, z)
         trial = _fit(other, values, vectors)
         precision = trial.precision[best]
         agrees = precision > _LEAST_PRECISION and trial.effect[best] ** 2 < limit**2 * precision
         if not (agrees and trial.loss < fit.loss - limit**2):
             break
+        if len(tied := np.flatnonzero(gains > _TIE * gains[best])) > 1:
+            suspects = tied  # Either may be flipped, or they have opposite effects.
+            break
         z, fit = other, trial
     least = np.maximum(limit * fit.precision**0.5, _IMPLAUSIBLE * abs(z).max())
     is_odd = (abs(fit.effect) > least) & (fit.precision > _LEAST_PRECISION) & (z == given)
-    explained = ((z @ vectors) ** 2 / ((1 - fit.slack) * values + fit.slack)).sum()
+    is_odd[suspects] = True
+    slack = min(fit.slack, _fit(_without_effects(z, values, vectors, limit), values, vectors).slack)
+    explained = ((z @ vectors) ** 2 / ((1 - slack) * values + slack)).sum()
     flipped, odd = (np.flatnonzero(which).tolist() for which in (z != given, is_odd))
-    return Agreement(fit.slack, flipped, odd, float(explained))
+    return Agreement(float(slack), flipped, odd, float(explained))
+
+
+def _without_effects(
+    z: np.ndarray, values: np.ndarray, vectors: np.ndarray, limit: float
+) -> np.ndarray:
+    """Take out what a few clear columns of the joint regression explain, if they are few.
+
+    Opposite effects on correlated columns would otherwise pass for slack.
+    """
+    precisions = 1 / (values + np.exp(_LEAST))
+    effect, precision = vectors @ (precisions * (z @ vectors)), vectors**2 @ precisions
+    clear = np.flatnonzero(effect**2 > limit**2 * precision)
+    if not 0 < len(clear) <= max(4, len(z) / 10):
+        return z
+    rows = vectors[clear] * values @ vectors.T
+    return z - np.linalg.lstsq(rows[:, clear], z[clear], rcond=None)[0] @ rows
 
 
 def _fit(z: np.ndarray, values: np.ndarray, vectors: np.ndarray) -> _Fit:
@@ -63,4 +88,4 @@ def _fit(z: np.ndarray, values: np.ndarray, vectors: np.ndarray) -> _Fit:
     losses[1:] += _EVIDENCE
     best = np.unravel_index(losses.argmin(), losses.shape)
     effect, precision = vectors @ (rotated / variances[best]), vectors**2 @ (1 / variances[best])
-    return _Fit(losses[best], slacks[best[0]], effect, precision)
+    return _Fit(float(losses[best]), float(slacks[best[0]]), effect, precision)

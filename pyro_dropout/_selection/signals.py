@@ -11,6 +11,9 @@ LEVELS = (0.95, 0.5)
 #: The search ends after so many seeds, the likeliest first, that lead to no set.
 _MOST_FAILURES = 40
 
+#: What a mask would add if it were independent of the set is discounted by this share.
+_BY_CHANCE = 0.8
+
 
 def find_signals(
     keep_prob: np.ndarray, masks: np.ndarray, z: np.ndarray, alike: np.ndarray
@@ -68,7 +71,8 @@ class _Growing:
             # Being kept must raise the odds that the set is not. Else it is another effect.
             factor = np.where(prob > 0.5, 2, 1)
             is_open &= (alone * (1 - missed) >= factor * missed * (1 - alone)) & (self.unshared > 0)
-            gains = prob * alone * is_open if self.members else self.near == self.seed
+            gains = prob * (alone - _BY_CHANCE * missed) * is_open
+            gains = gains if self.members else self.near == self.seed
             if not gains.any():
                 return
             best = gains.argmax()

@@ -127,6 +127,10 @@ def _flag(found: Agreement, names: list[Any]) -> None:
 def _read(z: Any, corr: Any) -> tuple[list[Any], np.ndarray, np.ndarray]:
     """Return the columns' names, and both as checked arrays in one order."""
     names = _labels(z.index) if isinstance(z, pd.Series) else None
+    # 0, 1, 2, ... are labels too, where the other side has the same ones in another order.
+    if isinstance(z, pd.Series) and isinstance(corr, pd.DataFrame):
+        are_alike = z.index.is_unique and set(z.index) == set(corr.index) == set(corr.columns)
+        corr = corr.loc[z.index, z.index] if are_alike else corr
     if isinstance(corr, pd.DataFrame) and (columns := _labels(corr.columns)):
         names, rows = names or columns, _labels(corr.index) or columns
         for others in (columns, rows):

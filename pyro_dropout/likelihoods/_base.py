@@ -86,14 +86,15 @@ class Likelihood(ParamModule):
     #: Whether the covariance between the predictor's columns matters.
     joint: ClassVar[bool] = False
 
-    def __init_subclass__(cls) -> None:
-        path = f"{cls.__module__}.{cls.__qualname__}"
-        cls.key = vars(cls).get("key", path)
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
         cls.discrete = cls.discrete or cls.outcome in ("count", "class")
-        taken = CLASSES.get(cls.key, cls)
-        if f"{taken.__module__}.{taken.__qualname__}" != path:
-            raise ValueError(f"The key {cls.key!r} belongs to {taken.__name__} already.")
-        CLASSES[cls.key] = cls
+        if not isinstance(key := vars(cls).get("key"), str):
+            cls.key = key = f"{cls.__module__}.{cls.__qualname__}"
+        taken = CLASSES.get(key, cls)
+        if taken.__module__ != cls.__module__ and taken.__module__.startswith("pyro_dropout."):
+            raise ValueError(f"The key {key!r} belongs to {taken.__name__} already.")
+        CLASSES[key] = cls
 
     def __init__(
         self,

@@ -184,7 +184,8 @@ def plot_top_models(models: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     names = [name for name in names if name in shown]
     ax = axes(ax, rows=len(names))
     cells = [(column, row) for row, name in enumerate(names) for column in columns[name]]
-    ax.scatter(*np.reshape(cells, (-1, 2)).T, marker="s", s=90, color=BLUE, zorder=3)
+    across, down = np.reshape(cells, (-1, 2)).T
+    ax.scatter(across, down, marker="s", s=90, color=BLUE, zorder=3)
     label_rows(ax, list(map(label, names)) or ["(no input)"])
     ax.set_xticks(range(len(prob)), [f"{value:.2g}" for value in prob])
     more = f" ({len(columns) - len(names)} inputs not shown)" * (len(columns) > len(names))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pyro_dropout import DropoutClassifier, DropoutRegressor
-from pyro_dropout._ensemble import calibration, linear
+from pyro_dropout._ensemble import calibration, linear, sampling
 
 pytestmark = pytest.mark.filterwarnings("ignore:The evidence favours")
 
@@ -47,6 +47,9 @@ def test_a_wider_slab_finds_an_effect_on_the_smallest_component(monkeypatch):
             true_r2 = 1 - np.mean((y - change)[1000:] ** 2) / y[1000:].var()
             yield model.score(X[1000:], y[1000:]) / true_r2
 
+    assert min(shares_of_the_true_r2()) > 0.95
+    # The sampler can find the pair too, so here the variational fits make the predictions.
+    monkeypatch.setattr(sampling, "_mean_is_all_tail", lambda *_: True)
     assert min(shares_of_the_true_r2()) > 0.95
     monkeypatch.setattr(linear, "_with_wider_slab", lambda *_: None)
     assert max(shares_of_the_true_r2()) < 0.05

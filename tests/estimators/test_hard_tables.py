@@ -56,8 +56,9 @@ def test_counts_that_are_all_or_nearly_all_zero(data):
     assert_array_equal(model.predict_interval(X, level=0.9), 0)
     # 198 of the 200 counts are zero. The standard error of that share is 0.007.
     assert np.exp(model.log_density(X, np.zeros(200))).mean() == pytest.approx(0.99, abs=0.003)
+    assert np.exp(model.intercept_) == pytest.approx(y.mean(), rel=0.15)
     # Two events leave the log rate so unsure that E[y], the mean of its exponential, is too high.
-    assert np.exp(model.intercept_) < y.mean() < np.median(model.predict(X)) < 4 * y.mean()
+    assert y.mean() < np.median(model.predict(X)) < 4 * y.mean()
 
 
 def test_an_extreme_value_is_named(data):

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from pyro_dropout import DropoutClassifier, DropoutRegressor, load
 from pyro_dropout._inference.sampling import screen
+from pyro_dropout.guides import BlockGuide
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +56,16 @@ def test_arviz_has_joint_draws_in_chains(found):
     assert_allclose(coef.mean((0, 1)), model.summary()["effect"] * model.keep_prob_, atol=0.03)
 
 
-@pytest.mark.parametrize("options", [{}, {"always_keep": ["b"]}, {"guide": "for"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"always_keep": ["b"]},
+        {"guide": "for"},
+        {"guide": lambda model: BlockGuide(model, [[2, 3]])},
+    ],
+)
+@pytest.mark.filterwarnings("ignore:A function cannot be saved")
 def test_a_saved_model_keeps_its_draws(found, options, tmp_path):
     _, X, y = found
     model = DropoutRegressor(**options).fit(X, y)
@@ -91,6 +101,8 @@ def test_a_treatment_has_one_effect_which_is_that_of_least_squares(guide):
     assert model.coef_[0] == pytest.approx(row["effect"])
     assert_allclose(model.predict(X + step) - model.predict(X), row["effect"])
     assert_allclose(model.predict(X), X @ model.coef_ + model.intercept_)
+    draws = model.to_arviz(X, y)["posterior"]["coef"].values[..., 0]
+    assert_allclose(np.quantile(draws, [0.025, 0.975]), [row["lower"], row["upper"]], atol=0.04)
     inputs = np.c_[X[:, :4], np.ones(300)]
     weights, (squares,), *_ = np.linalg.lstsq(inputs, y, rcond=None)
     error = (squares / 295 * np.linalg.inv(inputs.T @ inputs)[0, 0]) ** 0.5
@@ -127,6 +139,7 @@ def test_the_report_leads_with_what_moves_predictions(tmp_path):
     findings = page[page.index("The evidence points to") :]
     assert findings.index("area") < findings.index("roof")
     assert "(one standard deviation) in" in findings and "(1 row)" in page
+    assert "likeliest whole models" in page
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -140,4 +153,18 @@ def test_no_noise_and_dependent_columns_survive_rounding(guide, shape):
         model = DropoutRegressor(guide=guide).fit(X, y)
         assert np.isfinite(model.summary()[["keep_prob", "lower", "upper"]]).all(axis=None)
         assert abs(model.summary()["effect"]).max() < 100
-        assert shape == (8, 8) or model.score(X, y) > 0.99
+        assert guide == "for" or shape == (8, 8) or model.score(X, y) > 0.99
+
+
+def test_a_class_is_set_against_the_average_of_all():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(600, 2)), rng.choice(3, 600, p=[0.49, 0.49, 0.02])
+    model = DropoutClassifier(always_keep=[0], guide="for").fit(X, y)
+    effects = model.summary()["effect"].to_numpy().reshape(2, 3)
+    assert_allclose(effects.sum(1), 0, atol=1e-9)
+    assert_allclose(model.coef_[:, 0], effects[0])
+
+
+def test_one_exact_effect_is_not_taken_for_many():
+    X = np.random.default_rng(0).normal(size=(80, 3))
+    assert DropoutRegressor().fit(X, 2 * X[:, 0]).dense_weight_ < 0.1

@@ -71,3 +71,26 @@ def test_correlations_from_a_few_other_rows_are_warned_of():
 def test_bad_summaries_name_their_fault(z, corr, n, message):
     with pytest.raises(ValueError, match=message):
         select_from_summary(z, corr, n)
+
+
+@pytest.mark.filterwarnings("ignore:z disagrees with corr for")
+@pytest.mark.parametrize("rho", [0.7, 0.85])
+def test_opposite_effects_are_neither_a_flip_nor_a_mismatch(rho):
+    rng, corr, effects = np.random.default_rng(0), np.eye(50), np.zeros(50)
+    corr[0, 1] = corr[1, 0] = rho
+    corr[2, 3] = corr[3, 2] = 0.8
+    effects[[0, 1, 3]] = 25, -25, 15
+    z = corr @ effects + np.linalg.cholesky(corr) @ rng.normal(size=50)
+    found = select_from_summary(z, corr, 10**5)
+    assert found.select() == [0, 1, 3] and not found.left_out_
+
+
+def test_there_is_room_for_many_effects():
+    z = np.random.default_rng(0).normal(size=200) + 12 * (np.arange(200) < 130)
+    assert select_from_summary(z, np.eye(200), 1e6).keep_prob_[:130].min() > 0.99
+
+
+def test_whole_numbers_are_labels_too():
+    z = pd.Series([0.2, 9, 0.1]).sort_values(ascending=False)
+    corr = pd.DataFrame([[1, 0, 0.8], [0, 1, 0], [0.8, 0, 1]])
+    assert select_from_summary(z, corr, 1000).select() == [1]

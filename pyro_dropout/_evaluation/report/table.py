@@ -1,7 +1,7 @@
 """The report on a classifier or a regressor."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +27,7 @@ class Choice:
     credible_sets: pd.DataFrame  # members, coverage, purity
     always_kept: Sequence[int] = ()
     dense: bool = False  # the evidence favours many small effects
+    models: Sequence[Mapping[str, Any]] = ()  # the likeliest: names, probability
 
 
 @dataclass(frozen=True)

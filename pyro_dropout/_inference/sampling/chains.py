@@ -18,6 +18,9 @@ DRAWS, FEWEST_SWEEPS, MOST_SWEEPS = 64, 4, 4096
 #: Chains whose own keep probabilities differ by more than this have not found one posterior.
 DISAGREEMENT = 0.4
 
+#: A chain's room for kept columns doubles up to this many. The time is cubic in it.
+_MOST_ROOM = 600
+
 
 @dataclass(frozen=True)
 class Chains:
@@ -51,30 +54,40 @@ def run_chains(
     They stop when no keep probability has a standard error above `tolerance`, or before they
     exceed `budget` operations. A run that falls short serves as the warm-up of a longer one.
     """
-    sizes = np.diff(regression.starts)
-    # Models far larger than any start are left out of the prior, which bounds the memory.
-    room = (
-        regression.starts[0] + 2 * max(sizes[z].sum() for z in starts) + sizes.max(initial=0) + 100
-    )
-    states = [_start(regression, variance, z, min(room, len(variance))) for z in starts]
+    sizes, n_columns = np.diff(regression.starts), len(variance)
+    spare = regression.starts[0] + sizes.max(initial=0)  # The unmasked, and one more mask.
+    room = min(spare + 2 * max(sizes[z].sum() for z in starts) + 100, n_columns)
+    most = min(max(room, _MOST_ROOM), n_columns)
+    states = [_start(regression, variance, z, room) for z in starts]
 
-    def spent() -> int:
-        return sum(state.size[1] for state in states)
+    def run(batches: int, sweeps: int) -> tuple[Chains, int, bool]:
+        """Also return the operations, and whether the largest model had no room to grow."""
+        while True:
+            before = sum(state.size[1] for state in states)
+            chains, room = _run(regression, states, batches, sweeps, rng), len(states[0].kept)
+            is_full = room < n_columns and spare + (chains.masks @ sizes).max() > room
+            if not is_full or room == most:
+                return chains, max(sum(state.size[1] for state in states) - before, 1), is_full
+            states[:] = (_start(regression, s.variance, s.z, min(2 * room, most)) for s in states)
 
-    before = spent()
-    _run(regression, states, 1, 2 * FEWEST_SWEEPS, rng)
-    cost = (
-        max(spent() - before, 1) / (2 * FEWEST_SWEEPS) * BATCHES
-    )  # Of one more sweep in each batch.
-    sweeps = int(np.clip((budget - spent()) / cost / 1.25, FEWEST_SWEEPS, DRAWS))
-    _run(regression, states, 1, sweeps, rng)
+    cost = run(1, 2 * FEWEST_SWEEPS)[1]
+    affordable = (budget - cost) / cost * 2 * FEWEST_SWEEPS / (BATCHES + 1)
+    sweeps = int(np.clip(affordable, FEWEST_SWEEPS, DRAWS))
+    budget -= cost + run(1, sweeps)[1]
     while True:
-        before, chains = spent(), _run(regression, states, BATCHES, sweeps, rng)
+        chains, cost, is_full = run(BATCHES, sweeps)
+        budget -= cost
         wanted = (chains.keep_prob_se.max(initial=0) / tolerance) ** 2
-        affordable = min((budget - spent()) / max(spent() - before, 1), MOST_SWEEPS / sweeps)
+        affordable = min(budget / cost, MOST_SWEEPS / sweeps)
         if wanted <= 1 or affordable < 2:
-            return _pool_copies(regression, chains)
+            break
         sweeps *= 2 ** int(np.log2(min(max(2 * wanted, 2), affordable)))
+    if is_full:
+        warn(
+            f"The sampler holds at most {most:,} kept columns at once, and reached that limit. "
+            "Keep probabilities are too low."
+        )
+    return _pool_copies(regression, chains)
 
 
 def correlations(regression: Regression) -> np.ndarray:
@@ -128,7 +141,7 @@ def _start(regression: Regression, variance: np.ndarray, z: np.ndarray, room: in
     whole = (np.zeros(size, dtype=np.int64) for size in (2, room, c))
     real = (np.zeros(shape) for shape in [(k, room, room), (k, room), (k, c), (k, c), k, (3, k, c)])
     work = np.zeros((3, max(c + 1, len(regression.grid)))), np.zeros((room + 1, room + 1))
-    state = State(z.copy(), variance.copy(), *whole, *real, *work)
+    state = State._make([z.copy(), variance.copy(), *whole, *real, *work])
     kernel.rebuild(regression, state)
     return state
 

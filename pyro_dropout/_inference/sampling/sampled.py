@@ -1,7 +1,8 @@
 """What the chains leave behind: the posterior of a linear model, with its joint draws."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -41,6 +42,22 @@ class Sampled:
     def flat_z(self) -> np.ndarray:
         """The chains end to end."""
         return self.z.reshape(len(self.bias), len(self.masks))
+
+    def centred(self) -> Self:
+        """Set each class's effect against the average of all, which a softmax cannot see."""
+        k, var = self.effect.shape[1], self.effect_scale**2
+        # Each class's curvature was raised by k / (k - 1), to stand for this centring.
+        var = ((k - 2) * var + var.mean(1, keepdims=True)) / (k - 1)
+        effect = self.effect - self.effect.mean(1, keepdims=True)
+        return replace(self, effect=effect, effect_scale=var**0.5)
+
+    def as_reported(self, weights: np.ndarray) -> np.ndarray:
+        """Give the unmasked weights in some draws the mean and the scale of their `effect`."""
+        unmasked, weights = self.groups < 0, weights.copy()
+        own = self._dense[:, unmasked[self.columns]]
+        standard = (weights[:, unmasked] - own.mean(0)) / own.std(0).clip(min=1e-300)
+        weights[:, unmasked] = self.effect[unmasked] + self.effect_scale[unmasked] * standard
+        return weights
 
     def evenly(self, count: int) -> tuple[int, np.ndarray]:
         """Return a number of chains, and `count` positions that are spread evenly along them.
@@ -96,7 +113,8 @@ class Sampled:
         varies = np.append(draws[:, :-1].any((0, 2)), True)
         root = (draws[:, varies] - draws[:, varies].mean(0)) / (len(draws) - 1) ** 0.5
         if root[0].size < len(root):
-            root = np.linalg.qr(root.reshape(len(root), -1), "r").reshape(-1, *root.shape[1:])
+            factor = np.linalg.qr(root.reshape(len(root), -1))[1]
+            root = factor.reshape(-1, *root.shape[1:])
         prob = np.append(self.keep_prob, 1)[self.groups, None]
         outside = prob * ((1 - prob) * self.effect**2 + self.effect_scale**2)
         outside[self.columns] = 0

@@ -113,5 +113,6 @@ def screening_notice(n_sampled: int, n_masks: int) -> str | None:
         return None
     return (
         f"The sampler ran over a screened set of {n_sampled:,} of the {n_masks:,} inputs or "
-        "groups. The others keep the variational fit's probabilities, with no standard error."
+        "groups. The others keep the variational fit's probabilities, with no standard error. "
+        "Intervals take their effects as known, and are too narrow for inputs that go with them."
     )

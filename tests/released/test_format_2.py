@@ -1,0 +1,34 @@
+"""Files of format 2 open, and answer as they did when they were written."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from pyro_dropout import load
+
+DATA = Path(__file__).parent.parent / "data"
+
+
+def answers(model, rows):
+    return {
+        "predicted": [
+            model.predict(rows).tolist(),
+            *(e.tolist() for e in model.predict_interval(rows)),
+        ],
+        "summary": model.summary()[["keep_prob", "upper", "keep_prob_se"]].to_numpy().tolist(),
+        "coverage": model.credible_sets()["coverage"].tolist(),
+        "models": model.top_models(3)["probability"].tolist(),
+        "both": model.prob(all_of=["a", "b"]),
+    }
+
+
+@pytest.mark.filterwarnings("ignore:The evidence favours many")
+@pytest.mark.parametrize("name", ["sampled", "blocks"])
+def test_a_file_of_format_2_answers_the_same(name):
+    record = json.loads((DATA / "tables_format_2.json").read_text())
+    found = answers(load(DATA / f"{name}_format_2.pdo"), pd.DataFrame(record["rows"]))
+    for key, expected in record[name].items():
+        assert_allclose(found[key], expected, rtol=1e-6, err_msg=key)
