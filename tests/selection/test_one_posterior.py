@@ -168,3 +168,11 @@ def test_a_class_is_set_against_the_average_of_all():
 def test_one_exact_effect_is_not_taken_for_many():
     X = np.random.default_rng(0).normal(size=(80, 3))
     assert DropoutRegressor().fit(X, 2 * X[:, 0]).dense_weight_ < 0.1
+
+
+def test_rare_columns_that_separate_their_rows_are_found():
+    """All 25 rows of each are events, against half: a likelihood ratio of 3e7."""
+    rng = np.random.default_rng(0)
+    X = 1.0 * (rng.permuted(np.tile(np.arange(1000), (150, 1)), axis=1).T < 25)
+    model = DropoutClassifier().fit(X, (rng.random(1000) < 0.5) | X[:, :5].any(1))
+    assert model.keep_prob_[:5].min() > 0.95 and model.select() == [0, 1, 2, 3, 4]

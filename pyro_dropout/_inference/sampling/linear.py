@@ -59,8 +59,9 @@ def sample_linear(
         working = working.settled(kept, working.prior_var[kept])
     budget = effort * BUDGET * (1 + min(len(columns), 1000) / 500) * k**0.5
     problem, starts = (columns, masks, learned, alone), [z[masks] for z in starts]
-    if not working.is_exact and n_rows * max(len(columns), 300) ** 2 * k < _MOST_SETTLING:
-        # Rows that the fit explains with ease look like no loss to the models that do not.
+    if not working.is_exact:
+        # Rows that the fit explains with ease have no curvature, so that dropping the column
+        # that separates them seems to cost nothing (Hauck & Donner 1977).
         pilot = _sample(working, *problem, starts, _PILOT * budget, 4 * TOLERANCE, rng)[0]
         working, starts = working.towards(pilot, _STEP), list(pilot.z[:, -1])
     sampled, chains, regression, back = _sample(working, *problem, starts, budget, TOLERANCE, rng)

@@ -189,10 +189,13 @@ class Working:
     @torch.no_grad()
     def towards(self, sampled: Sampled, rate: float) -> Self:
         """Move the expansion by this share of the way to the one under a sampled posterior."""
-        fitted, drawn = self.observation.f.mean, sampled.predictor(self.x, covariance=False)
+        fitted, step = self.observation.f.mean, _CELLS_PER_BLOCK // 1000
+        blocks = (self.x.rows(slice(at, at + step)) for at in range(0, len(self.x), step))
+        drawn = [sampled.predictor(rows, covariance=False) for rows in blocks]
+        mean, var = torch.cat([f.mean for f in drawn]), torch.cat([f.variance() for f in drawn])
         own = _array(self.x.times(torch.tensor(self.weight, device=self.x.device)))
-        shift = _array(drawn.mean) - own - (0 if self.bias is None else self.bias)
-        f = Moments(fitted + fitted.new_tensor(shift), drawn.variance().to(fitted))
+        shift = _array(mean) - own - (0 if self.bias is None else self.bias)
+        f = Moments(fitted + fitted.new_tensor(shift), var.to(fitted))
         sites = np.stack([self.slope, self.curvature])
         sites += rate * (self._expansion(self.observation.at(f), shift) - sites)
         return replace(self, slope=sites[0], curvature=sites[1])
