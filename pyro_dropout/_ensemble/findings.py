@@ -147,7 +147,7 @@ def notices(fit: TableFit) -> list[str]:
     never = np.flatnonzero(fit.encoding.input_mask == NEVER).tolist()
     if constant := names(fit, [position for position in never if position not in notes]):
         texts.append(f"Constant, and so given no effect: {listing(constant, 10, str)}.")
-    sampled = fit.members[0].sampled
+    sampled = fit.selection.sampled if len(fit.members) > 1 else fit.members[0].sampled
     if sampled and (text := screening_notice(len(sampled.masks), len(sampled.keep_prob))):
         texts.append(text)
     return texts

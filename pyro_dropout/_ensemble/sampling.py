@@ -6,6 +6,7 @@ import numpy as np
 
 from pyro_dropout._ensemble.left_out import dense_share, is_worthwhile
 from pyro_dropout._ensemble.member import Member
+from pyro_dropout._ensemble.text import is_text
 from pyro_dropout._inference.sampling.linear import Learned, sample_linear
 from pyro_dropout._inference.sampling.sampled import Sampled
 from pyro_dropout._inference.sampling.screen import StandIns, screen
@@ -47,7 +48,8 @@ def sample_members(
     if task.likelihood.joint:
         sampled = sampled.centred()
     signals = find_signals(sampled.keep_prob, masks, sampled.flat_z, alike)
-    if not (quick or _mean_is_all_tail(sampled, task)):
+    # On words, held-out rows weighed the variational fits, which also predict better there.
+    if not (quick or is_text(task) or _mean_is_all_tail(sampled, task)):
         weight = sum(member.weight for member in sparse)
         members = [replace(lead, weight=weight, sampled=sampled), *members[len(sparse) :]]
         # A bound undervalues the sampled posterior. For classes, left-out rows overvalue it more.
