@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from pyro_dropout._core.archive import read, write
+from pyro_dropout._core.archive import VERSION, read, write
 
 
 def assert_same(a, b):
@@ -123,8 +123,11 @@ def test_foreign_files(saved):
 
 
 def test_a_newer_version_asks_for_an_upgrade(saved):
-    rewrite(saved, **{"manifest.json": json.dumps({"format": "pyro-dropout", "version": 2})})
-    with pytest.raises(ValueError, match=r"version 2.*upgrade"):
+    rewrite(
+        saved,
+        **{"manifest.json": json.dumps({"format": "pyro-dropout", "version": VERSION + 1})},
+    )
+    with pytest.raises(ValueError, match=rf"version {VERSION + 1}.*upgrade"):
         read(saved)
 
 
