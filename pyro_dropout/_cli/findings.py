@@ -1,26 +1,33 @@
 """What `fit` prints: the selection, the likeliest inputs' effects, and the near-copies."""
 
+from typing import Any
+
 import pandas as pd
 
 from pyro_dropout._cli.messages import one_line
 from pyro_dropout._core.words import count, listing, quote
 from pyro_dropout._ensemble import findings as found
 from pyro_dropout._ensemble.fitted import TableFit
+from pyro_dropout._evaluation.table_curves import likely_shapes
 
 FEWEST_INPUTS = 5
 MOST_LINES = 30
+MOST_ROWS = 3000
 MOST_SETS = 5
+MOST_SHAPES = 10
 WIDEST_NAME = 48
 
 
-def findings(fit: TableFit, n_rows: int, fdr: float, always_keep: list[str]) -> str:
-    size = f"{count(fit.encoding.columns.size, 'input')}, from {count(n_rows, 'row')}"
+def findings(fit: TableFit, X: pd.DataFrame, fdr: float, always_keep: list[str]) -> str:
+    size = f"{count(fit.encoding.columns.size, 'input')}, from {count(len(X), 'row')}"
     if fit.refusal:
         return f"Fitted {size}. {fit.refusal}"
     selected = set(found.names(fit, found.selected(fit, fdr)))
     opening = f"Selected none of {size}."
     if selected:
-        opening = f"Selected {len(selected):,} (*) of {size}, at a false discovery rate of {fdr:g}."
+        rate = f"at a false discovery rate of {fdr:g}"
+        rate = "with no promise of an error rate (see the warning)" if fit.cautions else rate
+        opening = f"Selected {len(selected):,} (*) of {size}, {rate}."
     if always_keep:
         opening += f" Kept by request, and so not tested: {listing(always_keep)}."
     ratio, classes = fit.encoding.target.likelihood.ratio, fit.encoding.target.classes
@@ -29,6 +36,9 @@ def findings(fit: TableFit, n_rows: int, fdr: float, always_keep: list[str]) -> 
         f" of {quote(classes[1])}" if ratio and classes is not None and len(classes) == 2 else ""
     )
     parts = [opening, _table(found.summary(fit, 0.95), selected, scale)]
+    if shapes := likely_shapes(fit, X.iloc[:: -(-len(X) // MOST_ROWS)], 0.95):
+        heading = "Curves and pairs, with their probabilities. Their effects above are averages."
+        parts.append("\n".join([heading, *map(_shape, shapes[:MOST_SHAPES])]))
     sets = [found.names(fit, set_) for set_ in found.sets(fit, 0.95)["members"] if len(set_) > 1]
     if sets:
         lines = [f"  {listing(members, 6)}" for members in sets[:MOST_SETS]]
@@ -36,6 +46,15 @@ def findings(fit: TableFit, n_rows: int, fdr: float, always_keep: list[str]) -> 
         heading = "One of each set matters, but they move together too closely to say which:"
         parts.append("\n".join([heading, *lines, *more]))
     return "\n\n".join(parts)
+
+
+def _shape(shape: dict[str, Any]) -> str:
+    names, words = [one_line(name)[:WIDEST_NAME] for name in shape["names"]], shape["words"]
+    if len(names) == 2:
+        states = (f"{name} is {one_line(own)}" for name, own in zip(names, words[0], strict=True))
+        words = f"adds most where {' and '.join(states)}"
+    output = f" -> {one_line(shape['output'])}" if shape["output"] else ""
+    return f"  {shape['prob']:.2f}  {' * '.join(names)}{output}: {words}"
 
 
 def _table(summary: pd.DataFrame, selected: set[str], scale: str) -> str:

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 
 MOST_NOTICES = 10
 
+#: Up to these sizes the command looks for curves and pairs unasked.
+MOST_INPUTS, MOST_CLASSES, MOST_CELLS = 200, 5, 1_000_000
+
 
 @click.command()
 @click.argument("data", type=options.TABLE)
@@ -29,6 +32,12 @@ MOST_NOTICES = 10
     metavar="NAME",
     help="For regression: normal, student-t for outliers, or for counts poisson or "
     "negative-binomial. Another name lists all.",
+)
+@click.option(
+    "--effects",
+    type=click.Choice(["linear", "curves", "interactions"]),
+    help="Lines only, curves too, or also pairs of inputs. Unless given: interactions up to "
+    "200 inputs, 5 classes and a million cells, and else linear.",
 )
 @options.hidden
 @options.columns("--ignore", "Leave these out. Join names with commas, or repeat the option.")
@@ -58,6 +67,7 @@ def fit(
     summary: str | None,
     task: str | None,
     likelihood: str | None,
+    effects: str | None,
     hidden: tuple[int, ...],
     ignore: tuple[str, ...],
     category: tuple[str, ...],
@@ -87,6 +97,8 @@ def fit(
     options.check_outputs([data], out=out, report=report, summary=summary)
     if task == "classification" and (likelihood or exposure):
         raise BadInput("--likelihood and --exposure are for regression, not classification.")
+    if hidden and effects not in (None, "linear"):
+        raise BadInput(f"--effects {effects} and --hidden exclude each other: a network bends.")
 
     table = options.read(data, **reading)
     named = {"weight": weight, "exposure": exposure, "group": group}
@@ -101,6 +113,7 @@ def fit(
         aside=list(roles.values()),
     )
     settings: dict[str, Any] = {
+        "effects": effects or ("linear" if hidden else _effects(table, examples)),
         "hidden_layer_sizes": hidden,
         "always_keep": _inputs(table, examples, always_keep) or None,
         "random_state": seed,
@@ -121,6 +134,7 @@ def fit(
 
     from pyro_dropout import DropoutClassifier, DropoutRegressor
     from pyro_dropout._cli.findings import findings
+    from pyro_dropout._ensemble.findings import notices
 
     estimator = DropoutRegressor if examples.task == "regression" else DropoutClassifier
     model = estimator(**settings).fit(X, y, **per_row)
@@ -131,7 +145,7 @@ def fit(
         "percentages": sorted(table.percentages.intersection(X.columns)),
     }
     model._fit_record.extras.update(extras)
-    say(model.notices_, most=MOST_NOTICES)
+    say(notices(model._fit_record), most=MOST_NOTICES)
     # The model is saved first, so that a closed pipe or an interrupted report does not lose it.
     if out:
         model.save(out)
@@ -143,7 +157,16 @@ def fit(
         notes = [f"The data are from {table.name}.", *table.notices.texts()]
         model.report(X, y, report, cv=folds, groups=groups, fdr=fdr, notes=notes, **per_row)
         say([f"Wrote the report to {report}."])
-    click.echo(findings(model._fit_record, len(y), fdr, settings["always_keep"]))
+    click.echo(findings(model._fit_record, X, fdr, settings["always_keep"]))
+
+
+def _effects(table: "Table", examples: "Examples") -> str:
+    X, n_classes = examples.X, examples.y.nunique() if examples.task == "classification" else 0
+    if X.shape[1] <= MOST_INPUTS and n_classes <= MOST_CLASSES and X.size <= MOST_CELLS:
+        table.note("Looked for curves and interactions; --effects linear fits lines only.")
+        return "interactions"
+    table.note("Fitted lines only, since the table is large; --effects interactions finds more.")
+    return "linear"
 
 
 def _inputs(table: "Table", examples: "Examples", names: tuple[str, ...]) -> list[str]:

@@ -59,7 +59,7 @@ hidden = click.option(
     "--hidden",
     callback=_widths,
     metavar="UNITS",
-    help="Fit a network with these hidden layers, such as 50 or 50,20. The default is linear.",
+    help="Fit a network with these hidden layers, such as 50 or 50,20.",
 )
 level = share("--level", 0.9, "The probability that an interval holds the true value.")
 seed = click.option(

@@ -13,7 +13,7 @@ from torch import Tensor
 from pyro_dropout._core.masks import sample_global
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._data.design import Design
-from pyro_dropout._ensemble.member import Member
+from pyro_dropout._ensemble.member import Member, Offset
 from pyro_dropout._ensemble.mixture import Mixture
 from pyro_dropout._inference.posterior import draw
 from pyro_dropout._inference.sampling.sampled import Sampled
@@ -23,7 +23,7 @@ _CELLS_PER_PASS = 4_000_000
 
 def draw_mixture(
     mixture: Mixture,
-    rows: tuple[Design, Tensor, Tensor | None],
+    rows: tuple[Design, Tensor, Offset],
     num_samples: int,
     rng: np.random.Generator,
     *,
@@ -90,7 +90,7 @@ def _uncertain_intercept(member: Member, n_fitted: float | None) -> AbstractCont
 
 
 def _sampled_passes(
-    member: Member, rows: tuple[Design, Tensor, Tensor | None], at: np.ndarray, rng: Any
+    member: Member, rows: tuple[Design, Tensor, Offset], at: np.ndarray, rng: Any
 ) -> Iterator[tuple[str, Tensor]]:
     (x, y, offset), sampled = rows, cast(Sampled, member.sampled)
     step = max(_CELLS_PER_PASS // (max(x.shape) * sampled.mean.shape[1]), 1)
@@ -104,10 +104,10 @@ def _sampled_passes(
 
 
 def _passes(
-    member: Member, rows: tuple[Design, Tensor, Tensor | None], count: int, prior: bool
+    member: Member, rows: tuple[Design, Tensor, Offset], count: int, prior: bool
 ) -> Iterator[tuple[str, Tensor]]:
     x, y, offset = rows
-    call = (member.inputs(x), y), {"offset": offset}
+    call = (member.inputs(x), y), {"offset": offset.mean if isinstance(offset, Moments) else offset}
     for draws in draw(member.posterior, *call, count, prior=prior):
         outcomes = draws.predicted["y"]
         size = len(outcomes)

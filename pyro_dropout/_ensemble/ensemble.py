@@ -30,13 +30,13 @@ def _by_bounds(task: Task) -> list[Member]:
     if bounds[-1] > max(bounds) - 2.5 * _temperature(task):  # Else it has too little weight.
         dense, gain = calibrated(dense, task)
         bounds[-1] += gain
-    return _by_evidence([*sparse, dense], bounds, task)
+    return reweighed([*sparse, dense], bounds, task)
 
 
 def _by_held_out_rows(task: Task) -> list[Member]:
     shares = held_out_shares(task)
     members = fit_sparse(task)
-    members = _by_evidence(members, [member.posterior.elbo for member in members], task)
+    members = reweighed(members, [member.posterior.elbo for member in members], task)
     for member in members:
         member.weight *= shares["sparse"]
     for kind, fit in FITS.items():
@@ -46,7 +46,7 @@ def _by_held_out_rows(task: Task) -> list[Member]:
     return [replace(member, weight=member.weight / total) for member in members]
 
 
-def _by_evidence(members: list[Member], bounds: list[float], task: Task) -> list[Member]:
+def reweighed(members: list[Member], bounds: list[float], task: Task) -> list[Member]:
     """Turn prior weights into ones proportional to prior * exp(2 F / sqrt(n)).
 
     The bounds fall short of the evidence by different amounts, which grow with n. Untempered,

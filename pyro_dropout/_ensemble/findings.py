@@ -9,6 +9,7 @@ from scipy.special import ndtri
 from pyro_dropout._core.checks import check_count, check_fraction
 from pyro_dropout._core.notices import warn
 from pyro_dropout._core.words import listing
+from pyro_dropout._ensemble.curves.reading import curve_prob
 from pyro_dropout._ensemble.fitted import TableFit
 from pyro_dropout._inference.sampling.sampled import Sampled
 from pyro_dropout._inference.sampling.screen import screening_notice
@@ -79,27 +80,27 @@ def _positions(fit: TableFit, name: str, given: Any) -> list[int]:
 
 
 def _sampled(fit: TableFit) -> Sampled:
-    if fit.selection.sampled is None:
+    if fit.sampled_inputs is None:
         raise ValueError(
             fit.refusal or "This model was saved by a release that kept no joint draws. Fit again."
         )
-    return fit.selection.sampled
+    return fit.sampled_inputs
 
 
 def effects(fit: TableFit, level: float) -> pd.DataFrame:
     """Return a linear fit's row for each term and output. `spread` is a typical change."""
     encoding, selection = fit.encoding, fit.selection
-    terms, target, kinds = encoding.columns.terms, encoding.target, encoding.columns.terms.kinds()
+    terms, plain = encoding.columns.terms, slice(encoding.columns.terms.n_plain)
+    kinds = terms.kinds()[plain]
     effect = encoding.slopes(selection.effect)
     margin = ndtri((1 + level) / 2) * encoding.slopes(selection.effect_scale)
     spread = np.zeros(len(effect))
-    spread[encoding.used.index] = encoding.used.deviation
+    spread[encoding.plain.index] = encoding.plain.deviation
     size = effect.shape[1]
-    outputs = target.names if target.classes is None else target.classes[-size:]
     table = {
-        "input": terms.input.repeat(size),
+        "input": terms.input[plain].repeat(size),
         "term": np.array(encoding.columns.term_names(), dtype=object).repeat(size),
-        "output": np.tile(outputs, len(effect)),
+        "output": np.tile(encoding.target.outputs, len(effect)),
         "effect": effect.ravel(),
         "lower": (effect - margin).ravel(),
         "upper": (effect + margin).ravel(),
@@ -117,9 +118,9 @@ def summary(fit: TableFit, level: float) -> pd.DataFrame:
     table = pd.DataFrame({"input": np.arange(columns.size)})
     if fit.mixture.is_linear:
         table = effects(fit, level).drop(columns=["spread", "kind", "place"])
-        if len(columns.terms) == columns.size and not columns.categories:
+        if columns.terms.n_plain == columns.size and not columns.categories:
             del table["term"]
-        table = table.rename(columns={"output": "target" if target.classes is None else "class"})
+        table = table.rename(columns={"output": target.axis})
         if ratio := target.likelihood.ratio:
             with np.errstate(over="ignore"):
                 ratios = np.exp(table[["effect", "lower", "upper"]].to_numpy())
@@ -131,8 +132,10 @@ def summary(fit: TableFit, level: float) -> pd.DataFrame:
         notes[position] = f"Always kept. {notes.get(position, '')}".strip()
     place = table.columns.get_loc("effect") if "effect" in table else 0
     table.insert(place, "keep_prob", fit.keep_prob[inputs])
-    if fit.selection.sampled is not None:
-        errors = np.append(fit.selection.sampled.keep_prob_se, [0, 0])  # For NEVER and ALWAYS.
+    if columns.shapes is not None:
+        table.insert(place + 1, "curve_prob", curve_prob(fit)[inputs])
+    if fit.sampled_inputs is not None:
+        errors = np.append(fit.sampled_inputs.keep_prob_se, [0, 0])  # For NEVER and ALWAYS.
         table["keep_prob_se"] = errors[fit.encoding.input_mask[inputs]]
     table["note"] = [notes.get(position, "") for position in inputs.tolist()]
     table.index = pd.Index(names(fit, inputs), name="input", tupleize_cols=False)
@@ -150,7 +153,7 @@ def notices(fit: TableFit) -> list[str]:
     sampled = fit.selection.sampled if len(fit.members) > 1 else fit.members[0].sampled
     if sampled and (text := screening_notice(len(sampled.masks), len(sampled.keep_prob))):
         texts.append(text)
-    return texts
+    return [*texts, *(notice.text for notice in columns.notices.all if notice.about is None)]
 
 
 def _notes(fit: TableFit) -> dict[int, str]:

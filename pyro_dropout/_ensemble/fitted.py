@@ -6,13 +6,17 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.special import logsumexp
-from torch import Tensor
 
+from pyro_dropout._core.moments import Moments
 from pyro_dropout._core.notices import warn
 from pyro_dropout._data.design import Design, as_tensor
-from pyro_dropout._ensemble.member import Member
+from pyro_dropout._ensemble.curves.beyond import doubt, shape_sizes
+from pyro_dropout._ensemble.member import Member, Offset
+from pyro_dropout._ensemble.misfit import misfits
 from pyro_dropout._ensemble.mixture import NEGLIGIBLE, Mixture
 from pyro_dropout._ensemble.sampling import sample_members
+from pyro_dropout._inference.sampling.sampled import Sampled
+from pyro_dropout._selection.joint import any_kept, by_parent
 from pyro_dropout._selection.result import Selection
 from pyro_dropout._tables.encoding import Encoding
 from pyro_dropout._tables.task import Task
@@ -36,6 +40,10 @@ class TableFit:
     shift : array, shape (p + 1, k), or None
         What is added to the members' weights, and last to their intercept, so that a column that is
         always kept has its adjusted effect.
+    sizes : array, shape (n_shapes, k), or None in a model without curves
+        The standard deviation that each curve and pair gives to the predictor.
+    cautions : list of str
+        How the model seems not to suit the table.
     """
 
     owner: str
@@ -45,6 +53,8 @@ class TableFit:
     refusal: str | None
     extras: dict[str, Any] = field(default_factory=dict)
     shift: np.ndarray | None = None
+    sizes: Any = None
+    cautions: list[str] = field(default_factory=list)
 
     @classmethod
     def of(
@@ -54,14 +64,20 @@ class TableFit:
         adjusted = None
         if (refusal := _reason_to_refuse(members[0])) is None:
             members, selection, adjusted = sample_members(members, task, quick=quick)
-            _flag_correlated_targets(Mixture(members), task)
         else:
-            selection = _as_fitted(members[0])
+            selection = _as_fitted(members[0], encoding)
         members = [members[0], *(member for member in members[1:] if member.weight >= NEGLIGIBLE)]
         fit = cls(owner, encoding, members, selection, refusal)
-        if adjusted is None:
-            return fit
-        return replace(fit, shift=adjusted.shift(fit.mixture.coefficients()[0].cpu().numpy()))
+        if adjusted is not None:
+            fit = replace(fit, shift=adjusted.shift(fit.weights()[0]))
+        if encoding.columns.shapes is not None:
+            sizes = shape_sizes(encoding, task.x, task.weight.cpu().numpy(), fit.weights()[0])
+            fit = replace(fit, sizes=sizes)
+        if refusal is None:
+            fit.cautions.extend(misfits(encoding, task, fit.mixture, fit.keep_prob))
+        for text in fit.cautions:
+            warn(text)
+        return fit
 
     @cached_property
     def mixture(self) -> Mixture:
@@ -71,6 +87,11 @@ class TableFit:
     def keep_prob(self) -> np.ndarray:
         return self.encoding.by_input(self.selection.keep_prob)
 
+    @cached_property
+    def sampled_inputs(self) -> Sampled | None:
+        """The draws of whether each input matters in any way."""
+        return self.selection.sampled and by_parent(self.selection.sampled, self.encoding.parents)
+
     @property
     def dense_weight(self) -> float:
         return float(sum(m.weight for m in self.members if m.kind in ("dense", "dropout")))
@@ -79,24 +100,35 @@ class TableFit:
     def converged(self) -> bool:
         return all(member.posterior.converged for member in self.members)
 
+    def weights(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return a linear fit's mean weights ``(p, k)`` and intercepts, in the model's units."""
+        weights, bias = (part.cpu().numpy() for part in self.mixture.coefficients())
+        if self.shift is None:
+            return weights, bias
+        return weights + self.shift[:-1], bias + self.shift[-1]
+
     def coefficients(self) -> tuple[np.ndarray, np.ndarray]:
         """Return a linear fit's slopes ``(k, n_terms)`` and intercepts ``(k,)``."""
-        weights, bias = (part.cpu().numpy() for part in self.mixture.coefficients())
-        if self.shift is not None:
-            weights, bias = weights + self.shift[:-1], bias + self.shift[-1]
+        weights, bias = self.weights()
         slopes = self.encoding.slopes(weights)
         return slopes.T, self.encoding.intercepts(slopes, bias)
 
-    def rows(self, X: Any, offset: Any = None) -> tuple[Design, Tensor | None]:
+    def rows(self, X: Any, offset: Any = None) -> tuple[Design, Offset]:
         """Return rows and their offset as the members take them."""
         device = next(self.members[0].model.parameters()).device
-        x = self.encoding.design(X, self.owner).to(device)
+        cells = self.encoding.cells(X, self.owner)
+        x = self.encoding.design(cells).to(device)
         offset = self.encoding.offset(offset, len(x), device)
-        if self.shift is None:
+        if self.shift is not None:
+            shift = as_tensor(self.shift).to(device)
+            moved = x.times(shift[:-1]) + shift[-1]
+            offset = moved if offset is None else moved + offset.reshape(len(x), -1)
+        if self.sizes is None:
             return x, offset
-        shift = as_tensor(self.shift).to(device)
-        moved = x.times(shift[:-1]) + shift[-1]
-        return x, moved if offset is None else moved + offset.reshape(len(x), -1)
+        var = as_tensor(doubt(self.encoding, cells, self.weights()[0], self.sizes)).to(device)
+        mean = 0 * var if offset is None else 0 * var + offset.reshape(len(x), -1)
+        is_logged = self.encoding.target.likelihood.link == "log"  # E[y] stays as it was.
+        return x, Moments(mean - is_logged * var / 2, var) if var.any() else offset
 
     def class_log_prob(self, X: Any) -> np.ndarray:
         classes: Any = self.encoding.target.classes
@@ -142,26 +174,12 @@ def _reason_to_refuse(lead: Member) -> str | None:
     return None
 
 
-def _as_fitted(member: Member) -> Selection:
+def _as_fitted(member: Member, encoding: Encoding) -> Selection:
     """Return a fit's own keep probabilities and weights, with no intervals and no sets."""
     keep = member.posterior.keep_prob()
     if member.is_linear:
         prob, effect = keep["z"], member.model.linear.weight.detach().cpu().numpy().copy()
     else:
         prob, effect = member.model.input_keep_prob(keep), np.zeros((0, 0))
-    return Selection(prob.double().cpu().numpy(), effect, np.full_like(effect, np.nan), [])
-
-
-def _flag_correlated_targets(mixture: Mixture, task: Task) -> None:
-    """Targets that share their noise count as several witnesses where there is one."""
-    if task.y.dim() < 2 or len(task.y) < 50:
-        return
-    errors = (task.y - mixture.mean(task.x, task.offset)).cpu().numpy()
-    errors = errors / np.linalg.norm(errors, axis=0).clip(min=1e-300)
-    by_chance = (1 + (errors.shape[1] / len(errors)) ** 0.5) ** 2
-    if np.linalg.norm(errors, 2) ** 2 > 1.3 * by_chance:
-        warn(
-            "The targets' errors are correlated, and the model takes them to be independent. Keep "
-            "probabilities will be too sure, and select will exceed its fdr. For findings, fit "
-            "each target alone, or their principal components."
-        )
+    prob = any_kept(prob.double().cpu().numpy(), encoding.parents)
+    return Selection(prob, effect, np.full_like(effect, np.nan), [])

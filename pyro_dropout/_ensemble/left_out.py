@@ -36,7 +36,7 @@ def left_out(member: Member, task: Task, leaving: Tensor | None = None) -> Any:
     which could otherwise vouch for each other.
     """
     layer, x = member.model.linear, member.inputs(task.x)
-    fn = replace(member, components=None).observation(x, task.offset)
+    fn = replace(member, components=None, padding=0).observation(x, task.offset)
     curvature = derivatives(fn, task.y, task.weight)[1]
     inputs = x.columns(torch.arange(layer.n_in, device=x.device))
     precision = (1 / layer.prior_variance(x, 0, None)).expand(layer.n_in, 1)[:, 0]

@@ -37,6 +37,8 @@ def build(task: Task, ridge: float = 0.0) -> GLM:
     model.restricted = task.occam and task.fit_intercept and task.likelihood.additive
     if task.occam and task.slabs is not None:
         model.linear.slab.divide(task.slabs)
+    if task.variance is not None:
+        model.linear.slab.fix(task.variance, model.n_features)
     # Single precision would save no time, since the products with X are the cost.
     return model.to(task.x.device, torch.float64)
 

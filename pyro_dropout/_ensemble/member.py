@@ -21,13 +21,17 @@ PREDICTION_DRAWS = 200
 
 _WEIGHTS_PER_PASS = 10_000_000
 
+#: What is added to each row's predictor. As moments it brings a variance too.
+Offset = Tensor | Moments | None
+
 
 @dataclass
 class Member:
     """A posterior that alone holds its model, with its weight in the average.
 
     `kind` is "sparse" for a fit under the user's masks, "dense" for one that keeps everything,
-    "dropout" for classic dropout, and "network". `sampled` predicts in the guide's place.
+    "dropout" for classic dropout, and "network". `sampled` predicts in the guide's place. The
+    model does without the last `padding` columns.
     """
 
     posterior: Posterior
@@ -35,6 +39,7 @@ class Member:
     weight: float = 1.0
     components: Components | None = None
     sampled: Sampled | None = None
+    padding: int = 0
 
     @property
     def model(self) -> Any:
@@ -46,11 +51,14 @@ class Member:
 
     def inputs(self, x: Design) -> Design:
         """Return what the model takes for these standardised rows."""
+        x = x.leading(x.shape[1] - self.padding) if self.padding else x
         return x if self.components is None else self.components.apply(x)
 
-    def observation(self, x: Design, offset: Tensor | None) -> Any:
+    def observation(self, x: Design, offset: Offset) -> Any:
         """Return the distribution of y; for a network, with draws on a first axis."""
         posterior = self.posterior
+        if isinstance(offset, Moments):
+            return _widened(self.observation(x, offset.mean), offset)
         if self.sampled is not None:
             is_joint = self.model.likelihood.joint and self.model.linear.n_out <= MAX_JOINT_CLASSES
             return self.sampled_at(self.sampled.predictor(x, covariance=is_joint), offset)
@@ -69,8 +77,10 @@ class Member:
                 means.append(fn.f.mean.reshape(-1, *fn.f.mean.shape[-2:]))
             return fn.at(Moments(torch.cat(means)))
 
-    def sampled_at(self, f: Moments, offset: Tensor | None) -> Observation:
+    def sampled_at(self, f: Moments, offset: Offset) -> Observation:
         """Return the distribution of y at a predictor from `sampled`, with the sampled noise."""
+        if isinstance(offset, Moments):
+            return _widened(self.sampled_at(f, offset.mean), offset)
         likelihood, sampled = self.model.likelihood, cast(Sampled, self.sampled)
         with self.posterior.replay():
             noise = likelihood.noise()
@@ -82,7 +92,8 @@ class Member:
 
     def to_columns(self, weights: Tensor) -> Tensor:
         """Turn a linear model's weights, ``(..., n_in, k)``, into those of the table's columns."""
-        return weights if self.components is None else self.components.to_columns(weights)
+        weights = weights if self.components is None else self.components.to_columns(weights)
+        return torch.nn.functional.pad(weights, (0, 0, 0, self.padding))
 
     @torch.no_grad()
     def coefficients(self) -> tuple[Tensor, Tensor]:
@@ -94,3 +105,7 @@ class Member:
         mean = layer.mask_per_input(self.posterior.keep_prob()["z"]) * layer.weight
         bias = mean.new_zeros(layer.n_out) if layer.bias is None else layer.bias.detach()
         return self.to_columns(mean), bias
+
+
+def _widened(fn: Observation, offset: Moments) -> Observation:
+    return fn.at(fn.f + Moments(torch.zeros_like(offset.variance()), offset.var))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._data.design import Design
-from pyro_dropout._ensemble.member import Member
+from pyro_dropout._ensemble.member import Member, Offset
 from pyro_dropout._ensemble.roots import real_root, whole_root
 
 #: A member with less weight than this is not worth its time or its room in a file.
@@ -44,17 +44,17 @@ class Mixture:
         return weights, bias
 
     @torch.no_grad()
-    def mean(self, x: Design, offset: Tensor | None = None) -> Tensor:
+    def mean(self, x: Design, offset: Offset = None) -> Tensor:
         """Return E[y], or the classes' probabilities, shaped ``(n_rows, k)``."""
         return torch.cat([_mean(parts) for _, parts in self._passes(x, offset)])
 
     @torch.no_grad()
-    def log_density(self, x: Design, y: Tensor, offset: Tensor | None = None) -> Tensor:
+    def log_density(self, x: Design, y: Tensor, offset: Offset = None) -> Tensor:
         """Return each row's predictive log-density."""
         return torch.cat([_log_density(parts, y[rows]) for rows, parts in self._passes(x, offset)])
 
     @torch.no_grad()
-    def class_log_prob(self, x: Design, offset: Tensor | None, n_classes: int) -> Tensor:
+    def class_log_prob(self, x: Design, offset: Offset, n_classes: int) -> Tensor:
         """Return the classes' log-probabilities, ``(n_rows, n_classes)``."""
         blocks = []
         for _, parts in self._passes(x, offset):
@@ -67,23 +67,29 @@ class Mixture:
         return torch.cat(blocks)
 
     @torch.no_grad()
-    def quantiles(self, x: Design, probs: Sequence[float], offset: Tensor | None) -> np.ndarray:
+    def quantiles(self, x: Design, probs: Sequence[float], offset: Offset) -> np.ndarray:
         """Return quantiles of a new y, shaped ``(len(probs), n_rows, k)``."""
         passes = self._passes(x, offset)
         return np.concatenate([[_quantile(parts, p) for p in probs] for _, parts in passes], axis=1)
 
     @torch.no_grad()
-    def cdf(self, x: Design, y: np.ndarray, offset: Tensor | None) -> np.ndarray:
+    def cdf(self, x: Design, y: np.ndarray, offset: Offset) -> np.ndarray:
         """Return P(Y <= y), for y shaped ``(n_rows, k)``."""
         return np.concatenate([_cdf(parts, y[rows]) for rows, parts in self._passes(x, offset)])
 
-    def _passes(self, x: Design, offset: Tensor | None) -> Iterator[tuple[slice, _Parts]]:
+    def _passes(self, x: Design, offset: Offset) -> Iterator[tuple[slice, _Parts]]:
         step = _ROWS_PER_PASS[self.is_linear]
         for start in range(0, len(x), step):
             rows = slice(start, start + step)
-            part, shift = x.rows(rows), None if offset is None else offset[rows]
+            part, shift = x.rows(rows), offset_of(offset, rows)
             observations = [member.observation(part, shift) for member in self.members]
             yield rows, list(zip(self.weights, observations, strict=True))
+
+
+def offset_of(offset: Offset, rows: slice) -> Offset:
+    if isinstance(offset, Moments):
+        return Moments(offset.mean[rows], offset.variance()[rows])
+    return None if offset is None else offset[rows]
 
 
 def _mean(parts: _Parts) -> Tensor:

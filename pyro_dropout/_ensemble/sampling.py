@@ -9,9 +9,10 @@ from pyro_dropout._ensemble.member import Member
 from pyro_dropout._ensemble.text import is_text
 from pyro_dropout._inference.sampling.linear import Learned, sample_linear
 from pyro_dropout._inference.sampling.sampled import Sampled
-from pyro_dropout._inference.sampling.screen import StandIns, screen
+from pyro_dropout._inference.sampling.screen import LARGEST_MASK, StandIns, screen
 from pyro_dropout._inference.sampling.working import Working
 from pyro_dropout._selection.adjustment import Adjusted, adjust
+from pyro_dropout._selection.joint import by_parent
 from pyro_dropout._selection.result import Selection
 from pyro_dropout._selection.signals import find_signals
 from pyro_dropout._tables.task import Task
@@ -34,22 +35,27 @@ def sample_members(
     lead, sparse = members[0], [member for member in members if member.kind == "sparse"]
     working = Working.around(lead.posterior, task.x, task.y, task.weight, task.offset)
     stand_ins = StandIns(task.x, working.groups, task.weight)
-    masks = screen(working, stand_ins, near_only=quick)
+    count, parents = task.n_masks - len(task.hints.parents), task.hints.parents
+    masks = screen(working, stand_ins, near_only=quick, count=count)
+    shaped = np.concatenate([np.arange(count, task.n_masks), *parents])
+    masks = np.union1d(masks, shaped[(shaped >= count) | (stand_ins.sizes(shaped) <= LARGEST_MASK)])
     optima = [m.posterior for m in sparse if not m.posterior.elbo < lead.posterior.elbo - NATS]
     starts = [(fit.keep_prob()["z"] > 0.5).cpu().numpy() for fit in (optima * CHAINS)[:CHAINS]]
     slabs = np.zeros_like(working.groups) if task.slabs is None else task.slabs.cpu().numpy()
+    slabs = np.where(working.groups < count, slabs, -1)
     learned = None if quick else Learned(slabs, sparsity=task.prior_keep is None)
     effort, rng = 0.25 if quick else 1, np.random.default_rng(task.seed)
     sampled, alike = sample_linear(
-        working, stand_ins, masks, starts, learned, effort=effort, rng=rng
+        working, stand_ins, masks, starts, learned, hints=task.hints, effort=effort, rng=rng
     )
     adjusted = adjust(working, stand_ins, sampled) if (working.groups < 0).any() else None
     sampled = adjusted.applied(sampled) if adjusted else sampled
     if task.likelihood.joint:
         sampled = sampled.centred()
-    signals = find_signals(sampled.keep_prob, masks, sampled.flat_z, alike)
+    inputs, own = by_parent(sampled, parents), slice(np.searchsorted(masks, count))
+    signals = find_signals(inputs.keep_prob, inputs.masks, inputs.flat_z, alike[own, own])
     # On words, held-out rows weighed the variational fits, which also predict better there.
-    if not (quick or is_text(task) or _mean_is_all_tail(sampled, task)):
+    if not (quick or (is_text(task) and not parents) or _mean_is_all_tail(sampled, task)):
         weight = sum(member.weight for member in sparse)
         members = [replace(lead, weight=weight, sampled=sampled), *members[len(sparse) :]]
         # A bound undervalues the sampled posterior. For classes, left-out rows overvalue it more.
@@ -58,7 +64,7 @@ def sample_members(
             members[1].weight = dense_share(members[0], members[1], task)
             members[0].weight = 1 - members[1].weight
     effects = sampled.effect, sampled.effect_scale
-    return members, Selection(sampled.keep_prob, *effects, signals, sampled), adjusted
+    return members, Selection(inputs.keep_prob, *effects, signals, sampled), adjusted
 
 
 def _mean_is_all_tail(sampled: Sampled, task: Task) -> bool:

@@ -19,13 +19,14 @@ from pyro_dropout._selection.result import Selection, Signal
 from pyro_dropout._tables.columns import Columns
 from pyro_dropout._tables.encoding import Encoding
 from pyro_dropout._tables.scaling import UsedTerms
+from pyro_dropout._tables.shapes import Basis, Shape
 from pyro_dropout._tables.targets import Target
 from pyro_dropout.guides._fixed import restored, saved_origin
 from pyro_dropout.likelihoods._registry import describe, rebuild
 
 State = dict[str, Any]
 _COMPONENTS = ("unmasked", "directions", "explained")
-_SAMPLED = ("keep_prob_se", "mean", "noise", "masks", "weights", "bias")
+_SAMPLED = ("keep_prob", "keep_prob_se", "mean", "noise", "masks", "weights", "bias")
 
 
 def table_state(fit: TableFit) -> State:
@@ -45,6 +46,8 @@ def table_state(fit: TableFit) -> State:
         "sampled": found.sampled and _sampled_state(found.sampled),
         "sampled_predicts": fit.members[0].sampled is not None,
         "shift": fit.shift,
+        "sizes": fit.sizes,
+        "cautions": fit.cautions,
         "refusal": fit.refusal,
         "extras": fit.extras,
     }
@@ -57,9 +60,14 @@ def table_from_state(owner: str, state: State) -> TableFit:
     fields = (np.split(joined, starts) for joined in found["signals"])
     signals = [Signal(*parts) for parts in zip(*fields, strict=True)]
     known = found["keep_prob"], found["effect"], found["effect_scale"]
-    sampled = state.get("sampled") and _sampled(state["sampled"], encoding.groups, *known)
+    sampled = state.get("sampled") and _sampled(state["sampled"], encoding.groups, *known[1:])
     members[0].sampled = sampled if state.get("sampled_predicts") else None
-    rest = state["refusal"], state["extras"], state.get("shift")
+    rest = (
+        state["refusal"],
+        state["extras"],
+        *map(state.get, ("shift", "sizes")),
+        state.get("cautions", []),
+    )
     return TableFit(owner, encoding, members, Selection(*known, signals, sampled), *rest)
 
 
@@ -67,13 +75,15 @@ def _sampled_state(sampled: Sampled) -> State:
     return {name: getattr(sampled, name) for name in _SAMPLED} | {"z": np.packbits(sampled.z, -1)}
 
 
-def _sampled(state: State, *known: np.ndarray) -> Sampled:
+def _sampled(state: State, groups: np.ndarray, effect: np.ndarray, scale: np.ndarray) -> Sampled:
     z = np.unpackbits(state["z"], -1, count=len(state["masks"])).astype(bool)
-    return Sampled(*known, **{name: state[name] for name in _SAMPLED} | {"z": z})
+    own = {name: state[name] for name in _SAMPLED} | {"z": z}
+    return Sampled(groups, effect=effect, effect_scale=scale, **own)
 
 
 def _encoding_state(encoding: Encoding) -> State:
     columns, used, target = encoding.columns, encoding.used, encoding.target
+    general = [(None, notice.text) for notice in columns.notices.all if notice.about is None]
     return {
         "columns": {
             "size": columns.size,
@@ -83,7 +93,9 @@ def _encoding_state(encoding: Encoding) -> State:
             "times": columns.times,
             "flagged": columns.flagged,
             "fill": columns.fill,
-            "notes": list(columns.notices.by_input().items()),
+            "notes": [*columns.notices.by_input().items(), *general],
+            "ranges": columns.ranges,
+            "shapes": columns.shapes and list(map(_shape_state, columns.shapes)),
         },
         "scaling": {
             "used": used.index,
@@ -109,13 +121,28 @@ def _encoding(state: State, n_outputs: int) -> Encoding:
     notices = Notices(Notice(text, position) for position, text in x["notes"])
     kinds = dict(x["categories"]), x["ignored"], x.get("times", []), x["flagged"]
     scaling, units = (Scaling(part["centre"], part["scale"]) for part in (used, y))
+    shapes = x.get("shapes") and list(map(_shape, x["shapes"]))
     return Encoding(
-        Columns(x["size"], x["labels"], x["fill"], *kinds, notices),
+        Columns(x["size"], x["labels"], x["fill"], *kinds, notices, x.get("ranges"), shapes),
         UsedTerms(used["used"], scaling, used["deviation"], used["mostly_zero"]),
         Target(rebuild(y["likelihood"], n_outputs), y["names"], y["classes"], units),
         state["input_mask"],
         state["has_offset"],
     )
+
+
+def _shape_state(shape: Shape) -> State:
+    return {
+        "inputs": list(shape.inputs),
+        "bases": [{"knots": basis.knots, "table": basis.table} for basis in shape.bases],
+        "functions": shape.functions,
+        "variance": shape.variance,
+    }
+
+
+def _shape(state: State) -> Shape:
+    bases = [Basis(basis["knots"], basis["table"]) for basis in state["bases"]]
+    return Shape.of(state["inputs"], bases, state["functions"], state["variance"])
 
 
 def _member_state(member: Member) -> State:
@@ -131,6 +158,7 @@ def _member_state(member: Member) -> State:
     return {
         "kind": member.kind,
         "weight": member.weight,
+        "padding": member.padding,
         "model": kind,
         "arguments": {
             "n_features": model.n_features,
@@ -157,11 +185,14 @@ def _member(state: State, encoding: Encoding) -> Member:
     is_divided = arguments.pop("group_slab", False)
     model: Any = {"glm": GLM, "restricted_glm": GLM, "mlp": MLP}[state["model"]](**arguments)
     model.restricted = state["model"] == "restricted_glm"
+    padding = state.get("padding", 0)
     if is_divided:
-        model.linear.slab.divide(torch.from_numpy(encoding.slabs))
+        model.linear.slab.divide(torch.from_numpy(encoding.slabs[: model.n_features]))
+    if encoding.columns.shapes and not padding:
+        model.linear.slab.fix(torch.from_numpy(encoding.variance), model.n_features)
     model.to(next(iter(parameters.values())).dtype).load_state_dict(parameters)
     guide = restored(model, to_tensors(state["keep_prob"]), state)
     record = {key: state[key] for key in ("elbo", "converged")}
     posterior = Posterior(model, guide, losses=state["losses"].tolist(), **record)
     rotation = state["components"] and Components(**to_tensors(state["components"]))
-    return Member(posterior, state["kind"], state["weight"], rotation)
+    return Member(posterior, state["kind"], state["weight"], rotation, padding=padding)

@@ -22,6 +22,8 @@ from pyro_dropout._core.notices import warn
 from pyro_dropout._core.runtime import check_device, isolated, seed_of
 from pyro_dropout._data.workers import Workers
 from pyro_dropout._ensemble import findings, plain
+from pyro_dropout._ensemble.curves import reading
+from pyro_dropout._ensemble.curves.fit import fit_shapes
 from pyro_dropout._ensemble.ensemble import fit_linear
 from pyro_dropout._ensemble.fitted import TableFit
 from pyro_dropout._ensemble.linear import GUIDES
@@ -35,7 +37,10 @@ from pyro_dropout._tables.checkpoints import with_checkpoints
 from pyro_dropout._tables.encoder import Encoder
 from pyro_dropout.likelihoods import Likelihood
 
-PARAMETERS = """guide : {"ensemble", "for", "uor", "fixed"} or callable
+PARAMETERS = """effects : {"linear", "curves", "interactions"}
+        A line for each input; a curve too; or also a joint effect for pairs of inputs. Each curve
+        and pair has a mask of its own. With them, `coef_` holds average slopes.
+    guide : {"ensemble", "for", "uor", "fixed"} or callable
         "ensemble" averages a sampled sparse posterior and a dense fit by their evidence. Others are
         one fit of that family, and a callable takes the Pyro model and returns its guide.
     method : {"fast", "score"}
@@ -72,7 +77,7 @@ ATTRIBUTES = """keep_prob_ : array, shape (n_features_in_,)
     dense_weight_ : float
         The share of the predictions that comes from fits that keep every column.
     notices_ : list of str
-        What was done to the data.
+        How the model seems not to suit the table, and what was done to the data.
     model_, guide_
         The Pyro objects, which take standardised terms; for an ensemble, its best sparse fit.
     n_iter_ : int
@@ -84,6 +89,7 @@ class TableEstimator(Estimator[TableFit]):
     """The base of `DropoutClassifier` and `DropoutRegressor`."""
 
     likelihood: str | Likelihood = "auto"
+    effects: str = "linear"
     guide: Any = "ensemble"
     method: str = "fast"
     occam: bool = True
@@ -113,9 +119,8 @@ class TableEstimator(Estimator[TableFit]):
         workers = Workers.join() if self.distributed else Workers()
         roles = self.feature_groups, self.always_keep, self.prior_keep
         kind = self.likelihood, is_classifier(self), self.fit_intercept
-        encoding, task = Encoder(*kind, *roles, self.device, workers).encode(
-            X, y, sample_weight, offset
-        )
+        encoder = Encoder(*kind, *roles, self.device, workers)
+        encoding, task = encoder.encode(X, y, sample_weight, offset)
         names = ("method", "batch_size", "max_steps", "progress", "distributed")
         options = {name: getattr(self, name) for name in names}
         seed = int(workers.first(torch.tensor(seed_of(self.random_state))))
@@ -127,8 +132,11 @@ class TableEstimator(Estimator[TableFit]):
             if is_network:
                 shape = self.hidden_layer_sizes, self.activation, self.prune, self.per_weight
                 members = fit_networks(task, self.guide, Architecture(*shape), noise)
-            else:
+            elif self.effects == "linear":
                 members = fit_linear(task, self.guide)
+            else:
+                with_pairs = self.effects == "interactions"
+                encoding, task, members = fit_shapes(encoding, task, self.guide, with_pairs)
             owner, quick = type(self).__name__, self.guide != "ensemble"
             return self._adopt(TableFit.of(owner, encoding, task, members, quick=quick))
 
@@ -142,6 +150,12 @@ class TableEstimator(Estimator[TableFit]):
             check_flag(name, value := getattr(self, name))
             if value and name in ("prune", "per_weight") and not is_network:
                 raise ValueError(f"{name}=True is for networks: set hidden_layer_sizes too.")
+        check_choice("effects", self.effects, ("linear", "curves", "interactions"))
+        if self.effects != "linear" and (is_network or not (self.occam and self.fit_intercept)):
+            raise ValueError(
+                f"effects={self.effects!r} needs an intercept, occam=True and no hidden layers. "
+                "A network finds its own curves."
+            )
         check_choice("noise", noise, ("auto", "constant", "input"))
         if noise == "input" and not is_network:
             raise ValueError("noise='input' needs hidden_layer_sizes and likelihood='normal'.")
@@ -174,7 +188,7 @@ class TableEstimator(Estimator[TableFit]):
 
     @property
     def notices_(self) -> list[str]:
-        return findings.notices(self._fit_record)
+        return [*self._fit_record.cautions, *findings.notices(self._fit_record)]
 
     @property
     def unit_keep_prob_(self) -> list[np.ndarray]:
@@ -246,14 +260,65 @@ class TableEstimator(Estimator[TableFit]):
             Indexed by input, in the table's order: ``keep_prob``; ``effect``, per unit of the
             input, with the interval ``lower`` to ``upper``; their exponentials as ``odds_ratio``
             or ``rate_ratio``, where those apply; ``keep_prob_se``, the sampler's standard error;
-            and ``note``, on what was done to the input. Effects are shrunk towards 0 by their
-            prior, but for `always_keep`.
-            An input with levels or missing cells has a row for each ``term``, and there is a row
-            for each ``class`` or ``target`` where there are several. A class's effect is against
-            the average of all classes. Networks have no effects, and fits that `select` refuses
-            have no intervals.
+            with curves ``curve_prob``, the probability that a line is not enough, and then an
+            effect is an average slope; and ``note``, on what was done to the input. Effects are
+            shrunk towards 0 by their prior, but for `always_keep`. An input with levels or missing
+            cells has a row for each ``term``, and there is a row for each ``class`` or ``target``
+            where there are several. A class's effect is against the average of all classes.
+            Networks have no effects, and fits that `select` refuses have no intervals.
         """
         return findings.summary(self._fit_record, level)
+
+    def interactions(self) -> pd.DataFrame:
+        """Return the pairs of inputs whose joint effect is more than the sum of their own.
+
+        Returns
+        -------
+        DataFrame
+            ``first`` and ``second``; ``probability``; and ``size``, the standard deviation that the
+            pair gives to the predictor. Those likelier than not come first, the largest in the
+            lead. A pair that is not listed has a probability of about 0.01 or less.
+        """
+        table = reading.interactions(self._fit_record)
+        sides = {
+            side: findings.names(self._fit_record, table[side]) for side in ("first", "second")
+        }
+        return table.assign(**{side: pd.Series(own) for side, own in sides.items()})
+
+    def effect_curve(self, column: Any, level: float = 0.95) -> pd.DataFrame:
+        """Return what an input adds to the predictor along its range, or a pair on a grid.
+
+        The effect averages 0 over the training rows, and allows for the chance that there is none.
+        A pair's is what it adds to its two inputs' own.
+
+        Returns
+        -------
+        DataFrame
+            ``value``, or for a pair ``first`` and ``second``; ``class`` or ``target`` where there
+            are several; and ``effect``, with the band ``lower`` to ``upper``, which holds it with
+            probability `level` at each point.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from pyro_dropout import DropoutRegressor
+        >>> a, b, noise = np.random.default_rng(0).normal(size=(3, 300))
+        >>> model = DropoutRegressor(effects="curves").fit(np.c_[a, b], (a - 1) ** 2 + noise)
+        >>> curve = model.effect_curve(0)
+        >>> round(curve["value"][curve["effect"].idxmin()])
+        1
+        """
+        fit = self._fit_record
+        return reading.effect_curve(fit, reading.positions(fit, column), level)
+
+    def contributions(self, X: Any) -> pd.DataFrame:
+        """Return what each input and each pair, named "a * b", adds to each row's predictor.
+
+        With the last column, "intercept", a row sums to its mean predictor before any offset: the
+        prediction itself, or under a link its logarithm or log-odds. For several classes or targets
+        the columns have those as a first level.
+        """
+        return reading.contributions(self._fit_record, X)
 
     def to_sequential(
         self, *, threshold: float = 0.2, dtype: torch.dtype = torch.float32
@@ -303,9 +368,10 @@ class TableEstimator(Estimator[TableFit]):
         """Return the posterior, the prior, both predictives and the data for ArviZ.
 
         The variables are "z", by input, whose mean is `keep_prob_`; for linear models "coef", by
-        term, and "intercept"; and "y", by row. All are in the user's units, but a class is given
-        by its position in `classes_`. Where `select` works, they are the sampler's joint draws, in
-        four chains. `coef_` and `predict` also average in the dense fit, by `dense_weight_`.
+        term, and "intercept"; "z_curve" and "z_pair", where there are any; and "y", by row. All are
+        in the user's units, but a class is given by its position in `classes_`. Where `select`
+        works, they are the sampler's joint draws, in four chains. `coef_` and `predict` also
+        average in the dense fit, by `dense_weight_`.
 
         Parameters
         ----------

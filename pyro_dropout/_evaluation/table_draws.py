@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 
 from pyro_dropout._data.design import as_tensor
+from pyro_dropout._ensemble.curves.reading import shape_prob
 from pyro_dropout._ensemble.draws import draw_mixture, prior_masks
 from pyro_dropout._ensemble.fitted import TableFit
 from pyro_dropout._evaluation.comparison import Part
 from pyro_dropout._inference.draws import Draws
 from pyro_dropout._inference.export import to_inference_data
+from pyro_dropout._selection.joint import any_kept
 from pyro_dropout._tables.columns import as_table
 from pyro_dropout._tables.rows import per_row, read_weights
 
@@ -80,7 +82,7 @@ def to_arviz(fit: TableFit, data: UserData, count: int, held_out: bool, seed: in
         simulate(fit, data, rows, count, rng, prior=p, held_out=held_out) for p in (False, True)
     )
     if sampled is None:
-        keep_prob = fit.selection.keep_prob
+        keep_prob = np.append(fit.selection.keep_prob, list(shape_prob(fit).values()))
         chains, masks = 1, rng.random((count, len(keep_prob))) < keep_prob
     else:
         chains, masks = sampled.evenly(count)[0], posterior["z"]
@@ -88,8 +90,14 @@ def to_arviz(fit: TableFit, data: UserData, count: int, held_out: bool, seed: in
     x, _ = fit.rows(data.part(rows[:1]).X, 0)
     unfitted = prior_masks(fit.members[0], x, count, int(rng.integers(2**31)))
 
+    shapes = _shape_masks(fit)
+
     def parameters(draws: dict[str, np.ndarray], z: np.ndarray) -> dict[str, np.ndarray]:
-        found = {"z": encoding.by_input(z).astype(np.int64)}
+        is_own = sampled is None and z is masks  # Those probabilities cover the shapes already.
+        by_mask = z[:, : encoding.n_masks] if is_own else any_kept(z, encoding.parents)
+        found = {"z": encoding.by_input(by_mask).astype(np.int64)}
+        for name, own in shapes.items():
+            found[f"z_{name}"] = z[:, encoding.n_masks + own.to_numpy()].astype(np.int64)
         if "weights" in draws:
             coef = encoding.slopes(draws.pop("weights"))
             for name, values in [
@@ -120,7 +128,8 @@ def to_arviz(fit: TableFit, data: UserData, count: int, held_out: bool, seed: in
     if target.classes is not None:
         coords["class"] = list(map(str, target.classes))
     dims = {"z": ["input"], "coef": ["term", *outputs], "intercept": outputs}
-    dims |= {"y": ["row", *several], "y_row": ["row"]}
+    dims |= {"y": ["row", *several], "y_row": ["row"]} | {f"z_{name}": [name] for name in shapes}
+    coords |= {name: list(own.index) for name, own in shapes.items()}
     # One name cannot have two shapes, and the targets of a row are left out together.
     pointwise, observed = {"y_row" if several else "y": log_likelihood}, data.outcomes[rows]
     return to_inference_data(
@@ -137,6 +146,15 @@ def to_arviz(fit: TableFit, data: UserData, count: int, held_out: bool, seed: in
         dims=dims,
         coords=coords,
     )
+
+
+def _shape_masks(fit: TableFit) -> dict[str, pd.Series]:
+    """Return the numbers of the curves and of the pairs, by name, where there are any."""
+    texts, keys = fit.encoding.columns.texts, list(shape_prob(fit))
+    numbers = pd.Series(range(len(keys)), [" * ".join(texts[j] for j in key) for key in keys])
+    is_pair = np.array([len(key) == 2 for key in keys], dtype=bool)
+    kinds = {"curve": numbers[~is_pair], "pair": numbers[is_pair]}
+    return {name: own for name, own in kinds.items() if len(own)}
 
 
 def _row_labels(X: Any, rows: np.ndarray) -> Any:

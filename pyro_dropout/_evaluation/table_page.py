@@ -13,6 +13,7 @@ from pyro_dropout._ensemble.fitted import TableFit
 from pyro_dropout._evaluation.refits import Refitter, refit
 from pyro_dropout._evaluation.report.page import Training
 from pyro_dropout._evaluation.report.table import Choice, TableResults
+from pyro_dropout._evaluation.table_curves import likely_shapes
 from pyro_dropout._evaluation.table_draws import UserData, simulate
 from pyro_dropout._tables.encoding import ALWAYS
 
@@ -34,6 +35,8 @@ def page_results(
         warnings.simplefilter("ignore", UserWarning)
         simulated = simulate(fit, data, checked, SIMULATIONS, rng)["y"]
     title = target.likelihood.title
+    if fit.sizes is not None:
+        title = f"{title.replace('linear ', '')} with curves"
     if not fit.mixture.is_linear:
         widths = " and ".join(map(str, fit.members[0].model.hidden_layer_sizes))
         title = f"neural network with {widths} hidden units"
@@ -55,6 +58,8 @@ def page_results(
         simulated=simulated,
         training=Training(losses, fit.converged),
         counts=target.is_count,
+        shapes=None if fit.sizes is None else _shapes(fit, data, checked),
+        cautions=fit.cautions,
         notes=[*notes, *findings.notices(fit), *_per_row_notes(data, groups)],
     )
 
@@ -65,6 +70,13 @@ def _rows_to_check(weight: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     order = rng.permutation(len(weight))
     marks = (np.arange(size) + 0.5) * weight.sum() / size
     return np.sort(order[np.searchsorted(np.cumsum(weight[order]), marks)])
+
+
+def _shapes(fit: TableFit, data: UserData, rows: np.ndarray) -> list[dict[str, Any]]:
+    part, residuals = data.part(rows), None
+    if fit.encoding.target.likelihood.link == "identity":
+        residuals = data.outcomes[rows] - fit.mean(part.X, part.extra.get("offset"))
+    return likely_shapes(fit, part.X, LEVEL, residuals)
 
 
 def _choice(fit: TableFit, fdr: float) -> Choice:
@@ -83,8 +95,11 @@ def _effects(fit: TableFit, data: UserData) -> pd.DataFrame | str:
         return "This model gives no intervals for its effects."
     table, categories = findings.effects(fit, LEVEL), fit.encoding.columns.categories
     table["baseline"] = [str((categories.get(position) or [""])[0]) for position in table["input"]]
-    used, size = fit.encoding.used, len(fit.encoding.columns.terms)
-    x, counted = fit.encoding.design(data.X, fit.owner), as_tensor(1.0 * (data.weight > 0))
+    used, size = fit.encoding.plain, fit.encoding.columns.terms.n_plain
+    x, counted = (
+        fit.encoding.design(fit.encoding.cells(data.X, fit.owner)),
+        as_tensor(1.0 * (data.weight > 0)),
+    )
     sums = x.transpose_times(counted[:, None]).numpy()[: len(used), 0]
     rows, deviation = np.zeros((2, size))
     rows[used.index] = sums * used.scaling.scale + float(counted.sum()) * used.scaling.centre

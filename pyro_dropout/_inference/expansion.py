@@ -11,6 +11,7 @@ from pyro_dropout._core.moments import Moments
 _ROWS_PER_BLOCK = 16_384
 
 
+@torch.no_grad()
 def derivatives(observation: Any, y: Tensor, row_weight: Tensor) -> tuple[Tensor, Tensor]:
     """Return each row's slope and curvature in its predictor, times its weight."""
     likelihood, f, weight = observation.likelihood, observation.f, row_weight[:, None]

@@ -76,12 +76,14 @@ class Slab(ParamModule):
     """The prior N(0, tau^2) of a kept weight, with tau^2 = floor^2 + free^2 and free learned."""
 
     members: Tensor
+    given: Tensor | None
 
     def __init__(self, name: str, start: float, shape: tuple[int, ...] = ()) -> None:
         super().__init__(name)
         self.start = start
         self.raw_slab_scale = nn.Parameter(torch.empty(shape))
         self.of_groups: Slab | None = None
+        self.register_buffer("given", None, persistent=False)
         self.reset_parameters()
 
     def divide(self, slabs: Tensor) -> None:
@@ -94,6 +96,10 @@ class Slab(ParamModule):
             self.of_groups = Slab(f"{self.name}_groups", self.start, (count,) if count > 1 else ())
             members = slabs[:, None] == torch.arange(1, count + 1, device=slabs.device)
             self.register_buffer("members", members.to(self.raw_slab_scale), persistent=False)
+
+    def fix(self, variance: Tensor, n_in: int) -> None:
+        """Give the last inputs these prior variances, in place of a learned one."""
+        self.given = nn.functional.pad(variance, (n_in - len(variance), 0))[:, None]
 
     def reset_parameters(self) -> None:
         self.start_at(self.start)
@@ -108,13 +114,14 @@ class Slab(ParamModule):
     def variance(self, floor: Tensor | float) -> Tensor:
         """Return tau^2: one number, or ``(n_in, 1)`` for a divided slab."""
         common = floor**2 + (MAX_SLAB_SCALE * self.param("raw_slab_scale").sigmoid()) ** 2
-        if self.of_groups is None:
-            return common
-        own = self.members @ self.of_groups.variance(floor).reshape(-1, 1)
-        return torch.where(self.members.any(1, keepdim=True), own, common)
+        if self.of_groups is not None:
+            own = self.members @ self.of_groups.variance(floor).reshape(-1, 1)
+            common = torch.where(self.members.any(1, keepdim=True), own, common)
+        return common if self.given is None else torch.where(self.given > 0, self.given, common)
 
     def curvature(self, keep: Tensor) -> Curvature:
         """`keep` is each weight's keep probability."""
+        keep = keep if self.given is None else keep * (self.given == 0)
         curvature: Curvature = {self.raw_slab_scale: 2 * keep.sum() + 1}
         if self.of_groups is not None:
             own = self.of_groups.raw_slab_scale

@@ -1,5 +1,8 @@
 """Statements about several masks at once, from their joint draws."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import logit
 
@@ -19,6 +22,32 @@ def chance(sampled: Sampled, clauses: list[np.ndarray]) -> float:
         holds &= met
         each.append(within_bounds(met.mean(), sampled.keep_prob[list(clause)]))
     return 1 - within_bounds(1 - holds.mean(), 1 - np.array(each))
+
+
+def any_kept(by_mask: np.ndarray, parents: Sequence[np.ndarray]) -> np.ndarray:
+    """Fold the last masks into their parents: in draws, or in independent keep probabilities."""
+    count = by_mask.shape[-1] - len(parents)
+    kept = by_mask[..., :count].astype(float)
+    for mask, own in enumerate(parents, count):
+        kept[..., own] += (1 - kept[..., own]) * by_mask[..., [mask]]
+    return kept
+
+
+def by_parent(sampled: Sampled, parents: Sequence[np.ndarray]) -> Sampled:
+    """Return masks that are kept if they or any of the last masks under them are. No weights."""
+    if not parents:
+        return sampled
+    count = len(sampled.keep_prob) - len(parents)
+    prob, se = sampled.keep_prob[:count].copy(), sampled.keep_prob_se[:count].copy()
+    masks = sampled.masks[sampled.masks < count]
+    z = sampled.z[..., : len(masks)].copy()
+    for mask in np.unique(np.concatenate(parents)):
+        under = [count + i for i, own in enumerate(parents) if mask in own]
+        every = np.array([mask, *under])
+        prob[mask] = chance(sampled, [every])
+        se[mask] = sampled.keep_prob_se[every[sampled.keep_prob[every].argmax()]]
+        z[..., masks == mask] |= sampled.z[..., np.isin(sampled.masks, under)].any(-1)[..., None]
+    return replace(sampled, keep_prob=prob, keep_prob_se=se, masks=masks, z=z)
 
 
 def within_bounds(share: float, prob: np.ndarray) -> float:

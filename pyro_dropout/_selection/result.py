@@ -40,7 +40,8 @@ class Signal(NamedTuple):
 class Selection:
     """Keep probabilities by mask, and each column's effect if kept, shaped ``(p, k)``.
 
-    `sampled` has the draws behind them. A file of format 1, or a fit with no evidence, has none.
+    An input's mask counts as kept if any of its curves and pairs is. `sampled` has the draws of
+    all. A file of format 1, or a fit with no evidence, has none.
     """
 
     keep_prob: np.ndarray

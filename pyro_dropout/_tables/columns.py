@@ -15,8 +15,12 @@ from pyro_dropout._core.notices import Notices, warn
 from pyro_dropout._core.words import listing
 from pyro_dropout._data import cells
 from pyro_dropout._data.frames import plain_table
-from pyro_dropout._data.scaling import dense, weighted_median
+from pyro_dropout._data.scaling import ColumnStatistics, dense, weighted_median
+from pyro_dropout._tables.shapes import Shape
 from pyro_dropout._tables.terms import Terms, blocks_of
+
+#: In a model with curves, an input counts up to this share of its range beyond either end.
+MARGIN = 0.25
 
 
 def as_table(X: Any) -> Any:
@@ -53,6 +57,10 @@ class Columns:
         What stands in for a missing number.
     notices : Notices
         What was done to each input.
+    ranges : array, shape (2, size)
+        Each input's least and greatest number. A file of format 1 has none.
+    shapes : list of Shape, or None
+        The curves and pairs, which may be none; None in a linear model.
     """
 
     size: int
@@ -63,6 +71,8 @@ class Columns:
     times: list[int] = field(default_factory=list)
     flagged: list[int] = field(default_factory=list)
     notices: Notices = field(default_factory=Notices)
+    ranges: Any = None
+    shapes: list[Shape] | None = None
 
     @property
     def names(self) -> Sequence[Any]:
@@ -81,14 +91,24 @@ class Columns:
 
     @cached_property
     def terms(self) -> Terms:
-        return Terms(blocks_of(self.size, self.categories, self.flagged))
+        return Terms(blocks_of(self.size, self.categories, self.flagged), self.shapes or ())
 
     def term_names(self) -> list[str]:
-        return self.terms.names(self.texts)
+        """Name the plain terms."""
+        return self.terms.names(self.texts)[: self.terms.n_plain]
+
+    def shown(self, position: int, numbers: np.ndarray) -> Any:
+        """Return an input's numbers as they are, or a category's as its levels."""
+        levels = self.categories.get(position)
+        return pd.Categorical.from_codes(numbers.astype(int), levels) if levels else numbers
+
+    def limits(self) -> np.ndarray:
+        """Return the least and the greatest number that each input counts as, under curves."""
+        return self.ranges + np.array([[-MARGIN], [MARGIN]]) * np.ptp(self.ranges, axis=0)
 
     @classmethod
     def learn(cls, X: Any, weight: np.ndarray, gaps: np.ndarray | None = None) -> tuple[Self, Any]:
-        """Study a table from `as_table`, and return its terms too. Rows of weight 0 have no say.
+        """Study a table from `as_table`, and return its `numbers`. Rows of weight 0 have no say.
 
         Where X is a sample, `gaps` counts the missing cells in each column of the whole table.
         """
@@ -97,7 +117,7 @@ class Columns:
         for position, dtype in enumerate(X.dtypes if is_frame else ()):
             if not cells.is_plain_number(dtype):
                 self._learn_kind(position, X.iloc[:, position], weight)
-        values = self._numbers(X, quiet=True)
+        values = self.numbers(X)
         for position in self._gaps(values):
             column, filled = dense(values[:, [position]])[:, 0], ""
             present = ~np.isnan(column) & (weight > 0)
@@ -108,13 +128,16 @@ class Columns:
                 self.flagged.append(position)
                 count = count if gaps is None else gaps[position]
                 self.notices.note(f"Missing in {count:,} of the rows: {filled}flagged.", position)
-        return self, self._expand(values)
+        return self, values
 
-    def fill_with(self, term_means: np.ndarray) -> None:
-        """Let a number's mean stand in for the gaps that only new rows have."""
+    def summarise(self, terms: ColumnStatistics) -> None:
+        """Note the ranges, and let a number's mean stand in for gaps that only new rows have."""
         is_set = np.isin(np.arange(self.size), [*self.flagged, *self.categories])
         first_term = np.unique(self.terms.input, return_index=True)[1]
-        self.fill = np.where(is_set, self.fill, term_means[first_term])
+        self.fill = np.where(is_set, self.fill, terms.mean[first_term])
+        self.ranges = np.stack([terms.low, terms.high])[:, first_term]
+        for position, levels in self.categories.items():
+            self.ranges[:, position] = 0, len(levels) - 1
 
     def _learn_kind(self, position: int, column: pd.Series, weight: np.ndarray) -> None:
         if cells.holds_numbers(column):
@@ -131,19 +154,27 @@ class Columns:
             if len(levels) > 1:
                 self.notices.note(f"A category; effects are against {levels[0]!r}.", position)
 
-    def encode(self, X: Any, owner: str) -> Any:
-        """Return the terms of new rows, dense or sparse. `owner` names the estimator in errors."""
-        values = self._numbers(self._align(as_table(X), owner), quiet=False)
+    def read(self, X: Any, owner: str) -> Any:
+        """Check new rows, and return their `numbers`. `owner` names the estimator in errors."""
+        values = self.numbers(self._align(as_table(X), owner), quiet=False)
         if surprises := [self.names[j] for j in self._gaps(values) if j not in self.flagged]:
             warn(
                 f"Missing cells in {listing(surprises, show=repr)}, which had none in training, "
                 "are taken to be the training mean, or a category's baseline."
             )
-        return self._expand(values)
+        return values
 
-    def expand(self, X: Any) -> Any:
-        """Return the terms of some rows of the table that was studied."""
-        return self._expand(self._numbers(X, quiet=True))
+    def expand(self, X: Any, *, sparse: bool = False) -> Any:
+        """Return the terms of some rows of the table that was studied, or of their `numbers`."""
+        values = filled = self.numbers(X)
+        is_sparse, has_gaps = scipy.sparse.issparse(values), bool(self._gaps(values))
+        if has_gaps or self.shapes is not None:
+            filled = values.astype(values.dtype if self.shapes is None else float)
+            data, places = (filled.data, filled.indices) if is_sparse else (filled, slice(None))
+            np.copyto(data, self.fill[places], where=np.isnan(data), casting="same_kind")
+            if self.shapes is not None:
+                data.clip(*self.limits()[:, places], out=data)
+        return self.terms.values(filled, values, sparse or is_sparse)
 
     def _align(self, X: Any, owner: str) -> Any:
         if isinstance(X, pd.DataFrame) and self.labels is not None:
@@ -167,7 +198,7 @@ class Columns:
             )
         return X
 
-    def _numbers(self, X: Any, quiet: bool) -> Any:
+    def numbers(self, X: Any, quiet: bool = True) -> Any:
         """Return one number for each cell, where a category's is its level's position."""
         if not isinstance(X, pd.DataFrame):
             return X
@@ -213,12 +244,3 @@ class Columns:
             raise ValueError(f"Column {self.names[columns[0]]!r} has an infinity in row {rows[0]}.")
         gaps = values.indices[np.isnan(data)] if is_sparse else np.isnan(data).any(0).nonzero()[0]
         return np.unique(gaps).tolist()
-
-    def _expand(self, values: Any) -> Any:
-        if not self._gaps(values):
-            return self.terms.values(values, values)
-        if not scipy.sparse.issparse(values):
-            return self.terms.values(np.where(np.isnan(values), self.fill, values), values)
-        filled, gaps = values.copy(), np.isnan(values.data)
-        filled.data[gaps] = self.fill[values.indices[gaps]]
-        return self.terms.values(filled, values)

@@ -1,6 +1,6 @@
 """From the user's X and y to a `Task`, for a table in memory and for a stream alike."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -8,19 +8,25 @@ import torch
 
 from pyro_dropout._core.notices import warn
 from pyro_dropout._data.design import Stream, as_tensor
+from pyro_dropout._data.scaling import Scaling
 from pyro_dropout._data.workers import Workers
 from pyro_dropout._tables.columns import as_table
 from pyro_dropout._tables.encoding import ALWAYS, NEVER, Encoding
 from pyro_dropout._tables.roles import Roles
 from pyro_dropout._tables.rows import per_row, read_weights
 from pyro_dropout._tables.scaling import UsedTerms
-from pyro_dropout._tables.survey import Survey, survey
+from pyro_dropout._tables.shapes import Shape
+from pyro_dropout._tables.survey import SINGLE_PRECISION_CELLS, Survey, survey
 from pyro_dropout._tables.targets import Target
 from pyro_dropout._tables.task import Task
 from pyro_dropout.likelihoods import Likelihood
 
 #: With fewer rows, one value often holds most of a column's spread.
 _MIN_ROWS = 50
+
+#: Curves and pairs get so many columns at most, half as many in a stream, and fewer where they
+#: would pass so many cells, dense or sparse. With room for under the least number they are refused.
+MOST_SHAPED, _LEAST_SHAPED, _SHAPED_CELLS = 2000, 100, (120_000_000, 30_000_000)
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,7 @@ class Encoder:
             outcomes = np.column_stack([outcomes, per_row("offset", offset, len(weight))])
         table = survey(X, outcomes, weight, self.workers)
         columns, weight, counts = table.columns, table.weight, table.weight > 0
-        columns.fill_with(table.statistics.mean)
+        columns.summarise(table.statistics)
         roles = Roles(columns)
         masks = roles.masks(self.feature_groups, self.always_keep)
         prior = roles.prior(self.prior_keep, masks)
@@ -64,8 +70,7 @@ class Encoder:
         )
 
         device = torch.empty(0, device=self.device).device  # With its index, as tensors report it.
-        # Large counts make the bound so steep that single precision is too coarse for it.
-        x = table.design(used, np.float64 if target.likelihood.link == "log" else np.float32)
+        x = table.design(used, _least_precision(target))
         return encoding, Task(
             x=x.to(device),
             y=as_tensor(target.to_model(values)).to(device),
@@ -78,7 +83,58 @@ class Encoder:
             fit_intercept=centred,
             # The ensemble for text holds random rows out, which a stream cannot do.
             mostly_zero=2 * used.mostly_zero.sum() > len(used) and not isinstance(X, Stream),
+            cells=table.cells,
         )
+
+
+def room_for_shapes(encoding: Encoding, task: Task) -> int:
+    """Return how many columns the curves and pairs may take, or refuse."""
+    most = MOST_SHAPED / task.likelihood.n_outputs**0.5
+    if isinstance(task.cells.table, Stream):
+        return int(most / 2)
+    cells = _SHAPED_CELLS[task.cells.is_sparse] * 4 // _least_precision(encoding.target)().nbytes
+    if cells < _LEAST_SHAPED * len(task.y):
+        raise ValueError(
+            f"Curves take at most {cells // _LEAST_SHAPED:,} distinct rows of a table like this "
+            f"in memory, and it has {len(task.y):,}. Pass a Stream, a sample or effects='linear'."
+        )
+    return int(min(most, cells / len(task.y)))
+
+
+def with_shapes(
+    encoding: Encoding, task: Task, shapes: list[Shape], rows: np.ndarray
+) -> tuple[Encoding, Task]:
+    """Add curves and pairs to a table. They are centred on these rows, and keep their scale."""
+    columns, old, weight = replace(encoding.columns, shapes=shapes), encoding.used, task.weight
+    if not shapes:
+        return replace(encoding, columns=columns), task
+    inputs, share = np.unique([j for s in shapes for j in s.inputs]), weight.cpu().numpy()[rows]
+    values = dict(zip(inputs.tolist(), task.cells.values(rows, inputs).T, strict=True))
+    centre = (
+        np.concatenate([share @ s.at(*map(values.get, s.inputs)) for s in shapes]) / share.sum()
+    )
+    ones = np.ones(len(centre))
+    used = UsedTerms(
+        np.append(old.index, np.arange(columns.terms.n_plain, len(columns.terms))),
+        Scaling(np.append(old.scaling.centre, centre), np.append(old.scaling.scale, ones)),
+        np.append(old.deviation, ones),
+        np.append(old.mostly_zero, ones == 0),
+    )
+    encoding = replace(encoding, columns=columns, used=used)
+    is_large = len(task.y) * len(used) >= SINGLE_PRECISION_CELLS
+    least = _least_precision(encoding.target) if is_large else np.float64
+    return encoding, replace(
+        task,
+        x=replace(task.cells, columns=columns).design(used, least).to(task.x.device),
+        groups=as_tensor(encoding.groups).to(task.x.device),
+        slabs=as_tensor(encoding.slabs),
+        variance=as_tensor(encoding.variance),
+    )
+
+
+def _least_precision(target: Target) -> Any:
+    """Large counts make the bound so steep that single precision is too coarse for it."""
+    return np.float64 if target.likelihood.link == "log" else np.float32
 
 
 def _implies_intercept(table: Survey) -> bool:
@@ -116,7 +172,7 @@ def _without_redundant(
 ) -> UsedTerms:
     """Leave out each always-kept term that earlier ones determine. Its effect has no meaning."""
     columns, terms = table.columns, table.columns.terms
-    is_kept = ((masks[terms.input] < 0) & (terms.own_mask == 0))[used.index]
+    is_kept = masks[terms.input[used.index]] < 0
     if not 1 < is_kept.sum() < np.count_nonzero(table.weight) - centred:
         return used
     x, counted = table.design(used.subset(is_kept), np.float64), as_tensor(table.weight > 0)
@@ -137,7 +193,7 @@ def _without_redundant(
 def _numbered(table: Survey, used: UsedTerms, masks: np.ndarray) -> np.ndarray:
     """Number the inputs' masks from 0, leaving out those that cover no term of the model."""
     terms, is_used = table.columns.terms, np.zeros(len(masks), dtype=bool)
-    is_used[terms.input[used.index[terms.own_mask[used.index] == 0]]] = True
+    is_used[terms.input[used.index]] = True
     numbers = np.where(is_used, ALWAYS, NEVER)
     is_masked = is_used & (masks >= 0)
     numbers[is_masked] = np.unique(masks[is_masked], return_inverse=True)[1]
@@ -145,7 +201,5 @@ def _numbered(table: Survey, used: UsedTerms, masks: np.ndarray) -> np.ndarray:
 
 
 def _by_mask(prior: np.ndarray, encoding: Encoding) -> np.ndarray:
-    """Return each mask's prior. A block is half as likely as the less likely of its parents."""
     numbers, first = np.unique(encoding.input_mask, return_index=True)
-    of_blocks = [prior[inputs].min() / 2 for inputs in encoding.block_inputs.values()]
-    return np.append(prior[first[numbers >= 0]], of_blocks)
+    return prior[first[numbers >= 0]]

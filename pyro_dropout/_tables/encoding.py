@@ -1,7 +1,8 @@
 """The record that leads from new rows to the model's inputs, and back to names and units."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from pyro_dropout._data.design import Design, Stream, as_tensor
+from pyro_dropout._tables.cells import Cells
 from pyro_dropout._tables.columns import Columns
 from pyro_dropout._tables.rows import per_row
 from pyro_dropout._tables.scaling import UsedTerms
@@ -21,6 +23,9 @@ ALWAYS, NEVER = -1, -2
 #: Smaller groups, such as a number with its flag for missing cells, keep the common slab.
 MIN_GROUP_SIZE = 3
 
+#: New rows with more cells than this, curves included, are expanded a run at a time.
+_MOST_HELD = 2e7
+
 
 @dataclass
 class Encoding:
@@ -29,7 +34,7 @@ class Encoding:
     Attributes
     ----------
     input_mask : array of int, shape (n_inputs,)
-        Each input's mask, or `ALWAYS`, or `NEVER`. The masks of blocks are numbered after these.
+        Each input's mask, or `ALWAYS`, or `NEVER`. The masks of shapes are numbered after these.
     """
 
     columns: Columns
@@ -39,47 +44,61 @@ class Encoding:
     has_offset: bool
 
     @cached_property
+    def n_masks(self) -> int:
+        """The number of the inputs' masks."""
+        return int(max(self.input_mask.max(), -1)) + 1
+
+    @cached_property
     def groups(self) -> np.ndarray:
         """The mask of each of the model's inputs."""
         terms, used = self.columns.terms, self.used.index
-        own = _counted(terms.own_mask[used])
-        inherited, last = self.input_mask[terms.input[used]], max(self.input_mask.max(), -1)
-        groups = np.where(own, last + own, inherited)
-        return groups if len(used) else np.array([ALWAYS])
+        own, inherited = terms.own_mask[used], self.input_mask[terms.input[used]]
+        return np.where(own, self.n_masks + own - 1, inherited) if len(used) else np.array([ALWAYS])
 
     @cached_property
     def slabs(self) -> np.ndarray:
         """The slab of each of the model's inputs: 0 is the common one; large groups share 1."""
         is_grouped = np.bincount(self.groups + 1)[self.groups + 1] >= MIN_GROUP_SIZE
-        own = self.columns.terms.own_slab[self.used.index] if len(self.used) else 0
-        return _counted(np.where(own, own + 1, is_grouped & (self.groups >= 0)))
+        return 1 * (is_grouped & (self.groups >= 0) & (self.groups < self.n_masks))
+
+    @property
+    def variance(self) -> np.ndarray:
+        """The prior variances of the shapes' weights."""
+        return np.concatenate([np.zeros(0), *(s.variance for s in self.columns.shapes or ())])
 
     @cached_property
-    def block_inputs(self) -> dict[int, np.ndarray]:
-        """The inputs behind each mask that belongs to a block."""
-        parents = self.columns.terms.parents[self.used.index]
-        masks = range(max(self.input_mask.max() + 1, 0), self.groups.max() + 1)
-        return {mask: np.unique(parents[self.groups == mask]) for mask in masks}
+    def parents(self) -> list[np.ndarray]:
+        """For each shape, the masks of its inputs, leaving out those that are always kept."""
+        masks = (np.unique(self.input_mask[list(s.inputs)]) for s in self.columns.shapes or ())
+        return [own[own >= 0] for own in masks]
 
     @cached_property
     def _mask_inputs(self) -> dict[Any, Any]:
-        return {**pd.Series(self.input_mask).groupby(self.input_mask).indices, **self.block_inputs}
+        return pd.Series(self.input_mask).groupby(self.input_mask).indices
 
     def inputs_under(self, masks: np.ndarray) -> list[int]:
-        """Return the inputs that these masks cover, in their order."""
-        return list(dict.fromkeys(int(one) for mask in masks for one in self._mask_inputs[mask]))
+        """Return the inputs that these of their masks cover, in their order."""
+        return [int(one) for mask in masks for one in self._mask_inputs[mask]]
 
     def masks_over(self, inputs: list[int]) -> np.ndarray:
-        """Return the masks that cover any of these inputs."""
-        blocks = [mask for mask, own in self.block_inputs.items() if np.isin(own, inputs).any()]
-        masks = np.union1d(self.input_mask[inputs], blocks).astype(int)
+        """Return the masks of these inputs."""
+        masks = np.unique(self.input_mask[inputs])
         return masks[masks >= 0]
 
-    def design(self, X: Any, owner: str) -> Design:
-        """Return new rows as the model takes them. `owner` names the estimator in errors."""
-        if isinstance(X, Stream):
-            return self.used.streamed(X, partial(self.columns.encode, owner=owner), np.float64)
-        return self.used.design(self.columns.encode(X, owner))
+    def cells(self, X: Any, owner: str) -> Cells:
+        """Check new rows. `owner` names the estimator in errors."""
+        table = X if isinstance(X, Stream) else self.columns.read(X, owner)
+        return Cells(self.columns, table, owner=owner)
+
+    def design(self, cells: Cells) -> Design:
+        """Return new rows as the model takes them."""
+        return cells.design(self.used, np.float64, most_held=_MOST_HELD)
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Each shape's place among the model's inputs."""
+        widths = (len(shape.variance) for shape in self.columns.shapes or ())
+        return list(starmap(slice, pairwise(np.cumsum([len(self.plain), *widths]).tolist())))
 
     def offset(self, offset: Any, n_rows: int, device: torch.device) -> Tensor | None:
         """Return an offset in the model's units."""
@@ -94,26 +113,24 @@ class Encoding:
         return as_tensor(self.target.squeeze(scaled)).to(device)
 
     def by_input(self, by_mask: np.ndarray) -> np.ndarray:
-        """Turn ``(..., n_masks)`` into the chance that any mask of each input is kept."""
+        """Spread values of the inputs' masks, ``(..., n_masks)``, over the inputs."""
         ends = np.broadcast_to([0.0, 1.0], (*by_mask.shape[:-1], 2))  # For NEVER and ALWAYS.
-        kept = np.concatenate([by_mask, ends], axis=-1)[..., self.input_mask]
-        for mask, inputs in self.block_inputs.items():
-            kept[..., inputs] += (1 - kept[..., inputs]) * by_mask[..., [mask]]
-        return kept
+        return np.concatenate([by_mask, ends], axis=-1)[..., self.input_mask]
 
     def slopes(self, weights: np.ndarray) -> np.ndarray:
-        """Turn the model's weights ``(..., p, k)`` into slopes by term, in the user's units."""
-        slopes = np.zeros((*weights.shape[:-2], len(self.columns.terms), weights.shape[-1]))
-        scaled = weights[..., : len(self.used), :] / self.used.scaling.scale[:, None]
-        slopes[..., self.used.index, :] = scaled * self.target.units.scale
+        """Turn the model's weights ``(..., p, k)`` into the plain terms' slopes, in user units."""
+        plain = self.plain
+        slopes = np.zeros((*weights.shape[:-2], self.columns.terms.n_plain, weights.shape[-1]))
+        scaled = weights[..., : len(plain), :] / plain.scaling.scale[:, None]
+        slopes[..., plain.index, :] = scaled * self.target.units.scale
         return slopes
 
     def intercepts(self, slopes: np.ndarray, bias: np.ndarray) -> np.ndarray:
         """Turn the model's intercepts into the user's, given the result of `slopes`."""
-        shift = self.used.scaling.centre @ slopes[..., self.used.index, :]
+        shift = self.plain.scaling.centre @ slopes[..., self.plain.index, :]
         return self.target.units.undo(bias) - shift
 
-
-def _counted(numbers: np.ndarray) -> np.ndarray:
-    """Close the gaps between whole numbers, leaving 0 as it is."""
-    return np.searchsorted(np.unique(numbers[numbers > 0]), numbers, side="right")
+    @cached_property
+    def plain(self) -> UsedTerms:
+        """The plain terms in use."""
+        return self.used.subset(self.used.index < self.columns.terms.n_plain)

@@ -13,12 +13,13 @@ from pyro_dropout._data.design import Design, Stream
 from pyro_dropout._data.design.streamed import as_numbers, part_size
 from pyro_dropout._data.scaling import ColumnStatistics, dense
 from pyro_dropout._data.workers import Workers
+from pyro_dropout._tables.cells import Cells
 from pyro_dropout._tables.columns import Columns
 from pyro_dropout._tables.rows import canonical_rows
 from pyro_dropout._tables.scaling import UsedTerms, choose_storage
 
 #: From this size on the passes over X are the cost, and single precision halves it.
-_SINGLE_PRECISION_CELLS = 500_000
+SINGLE_PRECISION_CELLS = 500_000
 
 #: Medians, and the commonest level of a category, come from an even sample of this many cells.
 SAMPLE_CELLS = 2**22
@@ -32,12 +33,14 @@ class Survey(NamedTuple):
     outcomes: np.ndarray
     weight: np.ndarray
     design: Callable[[UsedTerms, Any], Design]
+    cells: Cells
 
 
 def survey(X: Any, outcomes: np.ndarray, weight: np.ndarray, workers: Workers) -> Survey:
     if isinstance(X, Stream):
         return _of_stream(X, outcomes, weight, workers)
-    columns, terms = Columns.learn(X, weight)
+    columns, values = Columns.learn(X, weight)
+    terms, counted = columns.expand(values), np.flatnonzero(weight)
     if not weight.all():
         terms, outcomes, weight = terms[weight > 0], outcomes[weight > 0], weight[weight > 0]
     terms = choose_storage(terms)
@@ -46,9 +49,10 @@ def survey(X: Any, outcomes: np.ndarray, weight: np.ndarray, workers: Workers) -
     statistics.add(terms, weight)
 
     def design(used: UsedTerms, least: Any) -> Design:
-        return used.design(terms, least if terms.size >= _SINGLE_PRECISION_CELLS else np.float64)
+        return used.design(terms, least if terms.size >= SINGLE_PRECISION_CELLS else np.float64)
 
-    return Survey(columns, statistics, outcomes[rows], weight, design)
+    numbers = Cells(columns, values, order=counted[rows])
+    return Survey(columns, statistics, outcomes[rows], weight, design, numbers)
 
 
 def _of_stream(x: Stream, outcomes: np.ndarray, weight: np.ndarray, workers: Workers) -> Survey:
@@ -67,7 +71,7 @@ def _of_stream(x: Stream, outcomes: np.ndarray, weight: np.ndarray, workers: Wor
     def design(used: UsedTerms, least: Any) -> Design:
         return used.streamed(x, expand, least).shared(workers)
 
-    return Survey(columns, statistics, outcomes, weight, design)
+    return Survey(columns, statistics, outcomes, weight, design, Cells(columns, x, workers))
 
 
 def _plain_terms(columns: Columns, block: Any) -> np.ndarray | None:

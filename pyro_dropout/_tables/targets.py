@@ -33,6 +33,15 @@ class Target:
     def is_count(self) -> bool:
         return self.likelihood.discrete and self.classes is None
 
+    @property
+    def axis(self) -> str:
+        """What the predictors go by, where there are several."""
+        return "target" if self.classes is None else "class"
+
+    @property
+    def outputs(self) -> Any:
+        return self.names if self.classes is None else self.classes[-self.likelihood.n_outputs :]
+
     @classmethod
     def learn(
         cls, y: Any, weight: np.ndarray, likelihood: str | Likelihood, classifies: bool

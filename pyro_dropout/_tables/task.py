@@ -11,6 +11,7 @@ from torch import Tensor
 from pyro_dropout._data.design import Design
 from pyro_dropout._inference.loop import fit
 from pyro_dropout._inference.posterior import Posterior
+from pyro_dropout._inference.sampling.linear import Hints
 from pyro_dropout.likelihoods import Likelihood
 
 
@@ -24,6 +25,8 @@ class Task:
         It states the facts. Each model takes a fresh copy.
     groups, slabs : Tensors, shape (n_features,)
         Each column's mask, or -1 for none; and its slab, or 0 for the common one.
+    variance : Tensor, optional
+        The prior variances of the last columns' weights, which are given and have no slab.
     prior_keep : Tensor, shape (n_masks,), or None
     mostly_zero : bool
         Whether most columns are mostly zero, as word counts are.
@@ -31,6 +34,10 @@ class Task:
         Further keywords of `fit`.
     checkpoints : iterator of paths, optional
         One for each fit in turn.
+    cells : Cells, optional
+        What the columns were made from.
+    hints : Hints
+        For the sampler.
     """
 
     x: Design
@@ -47,6 +54,9 @@ class Task:
     seed: int = 0
     options: dict[str, Any] = field(default_factory=dict)
     checkpoints: Iterator[Path] | None = None
+    variance: Tensor | None = None
+    cells: Any = None
+    hints: Hints = field(default_factory=Hints)
 
     @property
     def n_masks(self) -> int:

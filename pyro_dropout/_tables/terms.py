@@ -20,12 +20,9 @@ class Block(ABC):
 
     parents: np.ndarray
 
-    #: How the report words an effect: of a "number", a "level" or a "flag".
+    #: How the report words an effect: of a "number", a "level" or a "flag". These are plain terms,
+    #: under their parent's mask. Any other kind has one mask and a prior of its own.
     kind: ClassVar[str] = "number"
-    #: Whether the block has one mask of its own. Otherwise a term is under its first parent's.
-    has_mask: ClassVar[bool] = False
-    #: Whether the block's weights learn a prior width of their own.
-    has_slab: ClassVar[bool] = False
 
     @abstractmethod
     def names(self, inputs: Sequence[str]) -> list[str]:
@@ -103,16 +100,18 @@ class Terms:
         A single parent stands twice.
     input : array
         The first parent.
-    own_mask, own_slab : arrays
-        The block's number, counting from 1, where it has one, and else 0.
+    n_plain : int
+        The plain terms come first, and are those of `coef_`.
+    own_mask : array
+        0 for those, and then each further block's number, counting from 1.
     """
 
-    def __init__(self, blocks: list[Block]) -> None:
-        self.blocks = blocks
-        self.parents = np.concatenate([block.parents[:, [0, -1]] for block in blocks])
+    def __init__(self, plain: list[Block], further: Sequence[Block] = ()) -> None:
+        self.blocks = [*plain, *further]
+        self.parents = np.concatenate([block.parents[:, [0, -1]] for block in self.blocks])
         self.input = self.parents[:, 0]
-        self.own_mask = self._spread([n * b.has_mask for n, b in enumerate(blocks, 1)])
-        self.own_slab = self._spread([n * b.has_slab for n, b in enumerate(blocks, 1)])
+        self.n_plain = sum(len(block.parents) for block in plain)
+        self.own_mask = self._spread([*[0] * len(plain), *range(1, len(further) + 1)])
 
     def __len__(self) -> int:
         return len(self.input)
@@ -123,13 +122,14 @@ class Terms:
     def names(self, inputs: Sequence[str]) -> list[str]:
         return [name for block in self.blocks for name in block.names(inputs)]
 
-    def values(self, filled: Any, cells: Any) -> Any:
+    def values(self, filled: Any, cells: Any, sparse: bool = False) -> Any:
+        """Return all terms. With further blocks they are dense, unless asked for `sparse`."""
         parts = [block.values(filled, cells) for block in self.blocks]
         if len(parts) == 1:
             return parts[0]
-        if any(map(scipy.sparse.issparse, parts)):
+        if any(map(scipy.sparse.issparse, parts)) and (sparse or self.n_plain == len(self)):
             return scipy.sparse.hstack(list(map(scipy.sparse.csr_array, parts)), format="csr")
-        return np.hstack(parts)
+        return np.hstack(list(map(dense, parts)))
 
     def _spread(self, by_block: list[Any]) -> np.ndarray:
         return np.repeat(by_block, [len(block.parents) for block in self.blocks])

@@ -6,6 +6,7 @@ from pyro_dropout.plots._checks import (
     plot_coverage,
     plot_predictive_check,
 )
+from pyro_dropout.plots._curves import plot_curve, plot_pair
 from pyro_dropout.plots._inputs import plot_effects, plot_keep_prob, plot_stability, plot_top_models
 from pyro_dropout.plots._series import plot_edges, plot_forecast, plot_lags, plot_responses
 
@@ -13,11 +14,13 @@ __all__ = [
     "plot_calibration",
     "plot_convergence",
     "plot_coverage",
+    "plot_curve",
     "plot_edges",
     "plot_effects",
     "plot_forecast",
     "plot_keep_prob",
     "plot_lags",
+    "plot_pair",
     "plot_predictive_check",
     "plot_responses",
     "plot_stability",

@@ -47,7 +47,7 @@ def test_the_dense_member_is_exact_bayesian_ridge_on_a_wide_table():
         member.model.likelihood.scale().item(),
         member.model.linear.slab.variance(0).item(),
     )
-    x, new = task.x.values.numpy(), encoding.design(X[40:], "")
+    x, new = task.x.values.numpy(), encoding.design(encoding.cells(X[40:], ""))
     cov = np.linalg.inv(x.T @ x / noise**2 + np.eye(80) / slab)
     f, rows = member.observation(new, None).f, new.values.numpy()
     assert_allclose(f.mean[:, 0], rows @ cov @ x.T @ task.y.numpy() / noise**2, atol=0.005)

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -63,6 +64,17 @@ class Design(ABC):
     def rows(self, index: Tensor | slice) -> "Design":
         """Return some rows."""
         return self._take(index)
+
+    @abstractmethod
+    def leading(self, count: int) -> "Design":
+        """Return the first so many columns."""
+
+    def sample(self, rows: np.ndarray, index: Tensor) -> Tensor:
+        """Return some columns in some rising rows, dense, in one pass."""
+        step = max(2**21 // max(len(index), 1), 1)
+        picks = np.split(rows, np.flatnonzero(np.diff(rows // step)) + 1)
+        runs = ((self.rows(slice(int(own[0]), int(own[-1]) + 1)), own - own[0]) for own in picks)
+        return torch.cat([run.columns(index)[own] for run, own in runs])
 
     def cross_products(self, index: Tensor, row_weight: Tensor) -> Tensor:
         """Return X.T @ (weight * X[:, index]), in one pass and with few rows' columns at a time."""

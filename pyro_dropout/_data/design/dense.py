@@ -12,6 +12,9 @@ from pyro_dropout._data.design.base import Design, fold, sum_by, unfold
 #: Small groups, such as a column and its flag for gaps, keep their columns' products in memory.
 _PAIRS_PER_COLUMN = 2
 
+#: Groups this wide on average, such as curves, are multiplied one at a time.
+_LEAST_RUN = 8
+
 
 class DenseDesign(Design):
     """A tensor shaped ``(..., n, p)``. It may be a hidden layer's output, with a gradient."""
@@ -42,6 +45,8 @@ class DenseDesign(Design):
         if int((sizes * (sizes + 1)).sum()) <= 2 * _PAIRS_PER_COLUMN * n_columns:
             i, j, pairs = self._pairs(columns, groups)
             return _product(pairs, a[..., i, :] * b[..., j, :] + a[..., j, :] * b[..., i, :])
+        if len(columns) > _LEAST_RUN * size and (runs := _runs(columns, groups)):
+            return self._by_runs(runs, a, b)
         if n_columns * size <= 100 * len(columns):
             # A product with block-diagonal weights is mostly zeros, and still beats a scatter.
             places = columns * size + groups
@@ -55,6 +60,17 @@ class DenseDesign(Design):
         x = self.values[..., columns, None].to(a.dtype)
         left, right = (sum_by(x * w.unsqueeze(-3), groups, size, -2) for w in (a, b))
         return (left * right).sum(-2)
+
+    def _by_runs(self, runs: list[tuple[int, int, int]], a: Tensor, b: Tensor) -> Tensor:
+        both, total = torch.cat(torch.broadcast_tensors(a, b), -1), a.new_zeros(())
+        parts = both.split([size for _, size, _ in runs], -2)
+        sums: dict[int, Tensor] = {}
+        for (start, size, group), own in zip(runs, parts, strict=True):
+            product = _product(self.values[..., start : start + size], own)
+            sums[group] = sums[group] + product if group in sums else product
+        for left, right in (product.chunk(2, -1) for product in sums.values()):
+            total = total + left * right
+        return total
 
     def _pairs(self, columns: Tensor, groups: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the pairs i <= j within groups, and their columns' products, halved for i = j."""
@@ -72,6 +88,9 @@ class DenseDesign(Design):
     def columns(self, index: Tensor) -> Tensor:
         return self.values[..., index]
 
+    def leading(self, count: int) -> Design:
+        return DenseDesign(self.values[..., :count])
+
     def to(self, device: torch.device) -> Design:
         return self if device == self.device else type(self)(self.values.to(device))
 
@@ -83,6 +102,14 @@ class DenseDesign(Design):
             return None
         bad = torch.nonzero(~self.values.isfinite())
         return (int(bad[0, -2]), int(bad[0, -1])) if len(bad) else None
+
+
+def _runs(columns: Tensor, groups: Tensor) -> list[tuple[int, int, int]]:
+    """Return each run of neighbours in one group: start, size and group. None if they are short."""
+    index, group = np.array(columns.tolist()), np.array(groups.tolist())
+    firsts = np.append(0, np.flatnonzero((np.diff(index) != 1) | (np.diff(group) != 0)) + 1)
+    runs = np.column_stack([index[firsts], np.diff(firsts, append=len(index)), group[firsts]])
+    return list(map(tuple, runs.tolist())) if len(index) > _LEAST_RUN / 2 * len(runs) else []
 
 
 def _product(matrix: Tensor, weights: Tensor) -> Tensor:

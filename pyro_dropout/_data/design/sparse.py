@@ -122,6 +122,9 @@ class SparseDesign(Design):
         chosen = index.cpu().numpy()
         return self._tensor(self.stored[:, chosen].toarray() - self.centre[chosen], np.float64)
 
+    def leading(self, count: int) -> Design:
+        return SparseDesign(self.stored[:, :count], self.centre[:count], self.device)
+
     def to(self, device: torch.device) -> Design:
         return self if device == self.device else SparseDesign(self.stored, self.centre, device)
 

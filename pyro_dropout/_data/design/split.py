@@ -75,6 +75,9 @@ class SharedDesign(SplitDesign):
     def to(self, device: torch.device) -> Design:
         return self if device == self.device else SharedDesign(self.whole.to(device), self.workers)
 
+    def leading(self, count: int) -> Design:
+        return SharedDesign(self.whole.leading(count), self.workers)
+
     def _take(self, index: Tensor | slice) -> Design:
         is_own = isinstance(index, slice) and index == self.workers.shard(len(self))
         return self.own if is_own else self.whole.rows(index)

@@ -52,6 +52,10 @@ class StreamedDesign(SplitDesign):
     def to(self, device: torch.device) -> Self:
         return self if device == self.device else self._with(device=device)
 
+    def leading(self, count: int) -> Self:
+        whole = self.convert
+        return self._with(convert=lambda rows: whole(rows)[:, :count], shape=(len(self), count))
+
     def shared(self, workers: Workers) -> Self:
         return self if workers == self.workers else self._with(workers=workers)
 

@@ -56,6 +56,8 @@ class TableResults:
     training: Training
     counts: bool = False
     notes: Sequence[str] = ()
+    shapes: Sequence[Mapping[str, Any]] | None = None  # see `likely_shapes`; None in a linear model
+    cautions: Sequence[str] = ()  # how the model seems not to suit the table
 
 
 def write_table_report(results: TableResults, path: str | os.PathLike[str]) -> None:
@@ -70,6 +72,8 @@ def write_table_report(results: TableResults, path: str | os.PathLike[str]) -> N
         sets=_credible_sets(results, inputs),
         effects=_effects(results, inputs),
         clear=_clear_effects(results, inputs),
+        curves=[shape for shape in results.shapes or () if len(shape["inputs"]) == 1],
+        pairs=[shape for shape in results.shapes or () if len(shape["inputs"]) == 2],
         outcomes=_outcomes(results),
         levels=scores.LEVELS,
         quoted_level=scores.QUOTED_LEVEL,
@@ -88,6 +92,9 @@ def _inputs(results: TableResults) -> pd.DataFrame:
         terms = results.effects.set_index("input")
         strength = (terms["moves"] ** 2).groupby("input").sum() ** 0.5
         table["strength"] = strength.reindex(table.index, fill_value=0.0)
+    for shape in results.shapes or ():
+        own = list(shape["inputs"])
+        table.loc[own, "strength"] = np.maximum(table["strength"][own], shape["moves"])
     order = np.lexsort((-table["strength"], -table["prob"].round(2).mask(table["selected"], 2)))
     return table.iloc[order]
 
@@ -138,6 +145,8 @@ def _clear_effects(results: TableResults, inputs: pd.DataFrame) -> list[dict[str
     terms = _with_ratios(results.effects)
     clear = (terms["lower"] > 0) | (terms["upper"] < 0)
     terms = terms[clear & terms["input"].isin(inputs.index[inputs["selected"]])]
+    bent = [shape["inputs"][0] for shape in results.shapes or () if len(shape["inputs"]) == 1]
+    terms = terms[~terms["input"].isin(bent)]
     terms = terms[terms["kind"] != "flag"].sort_values("moves", ascending=False)
     return terms.to_dict("records")
 

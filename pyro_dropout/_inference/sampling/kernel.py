@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-#: A sweep is followed by a move for each two kept masks, up to so many, of masks up to this size.
-MOVES, MOVED_SIZE = 8, 8
+#: A sweep is followed by a move for each two kept masks, up to so many.
+MOVES = 8
 
 
 def _compiled(function: Any) -> Any:
@@ -40,10 +40,13 @@ class Regression(NamedTuple):
     dof: float
     #: Mask j covers the columns from starts[j] to starts[j + 1]. Those before have no mask.
     starts: np.ndarray
-    #: A mask's prior log-odds are its entry here plus, if `counts` are above 0, those of a keep
+    #: A mask's prior log-odds are its entry here plus, if it is `counted`, those of a keep
     #: probability that is Beta(*counts) and integrated out.
     log_odds: np.ndarray
+    counted: np.ndarray
     counts: np.ndarray
+    #: The masks between which an effect may move in one step.
+    movable: np.ndarray
     #: Each column's slab, whose variance is sampled from `grid` under `grid_prior`; or -1.
     slab: np.ndarray
     grid: np.ndarray
@@ -224,19 +227,17 @@ def _scan(
     With no `uniforms`, find those of all the masks to which an effect may move, and flip none.
     """
     z, starts, scratch, error, n_masks = s.z, r.starts, s.scratch, s.error, len(s.z)
-    out = within = 0.0
-    if r.counts[0] > 0:
-        n = 0
-        for mask in range(n_masks):
-            n += z[mask]
-        out = math.log((r.counts[0] + n) / max(r.counts[1] + n_masks - 1 - n, 1e-9))
-        within = math.log(max(r.counts[0] + n - 1, 1e-9) / (r.counts[1] + n_masks - n))
+    n = n_counted = 0
+    for mask in range(n_masks):
+        n, n_counted = n + (z[mask] & r.counted[mask]), n_counted + r.counted[mask]
+    out = math.log((r.counts[0] + n) / max(r.counts[1] + n_counted - 1 - n, 1e-9))
+    within = math.log(max(r.counts[0] + n - 1, 1e-9) / (r.counts[1] + n_counted - n))
     for mask in range(start, n_masks):
         first, stop, is_kept = starts[mask], starts[mask + 1], z[mask]
         odds[mask] = -np.inf
-        if not len(uniforms) and (is_kept or stop - first > MOVED_SIZE):
+        if not len(uniforms) and (is_kept or not r.movable[mask]):
             continue
-        total = r.log_odds[mask] + (within if is_kept else out)
+        total = r.log_odds[mask] + (within if is_kept else out) * r.counted[mask]
         for k in range(len(error)):
             if stop - first > 1:
                 gain, log_det = _block(r, s, k, mask)
@@ -357,7 +358,7 @@ def sweep(
         for move in range(MOVES):
             count = 0
             for mask in range(n_masks):
-                if s.z[mask] and r.starts[mask + 1] - r.starts[mask] <= MOVED_SIZE:
+                if s.z[mask] and r.movable[mask]:
                     movable[count], count = mask, count + 1
             if 2 * move < count:
                 _flip(r, s, int(movable[int(row[n_masks + 2 * move] * count)]))

@@ -1,11 +1,12 @@
 """From variational fits of a GLM to draws from its posterior."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from pyro_dropout._inference.sampling import prior
+from pyro_dropout._inference.sampling.certain import Certain
 from pyro_dropout._inference.sampling.chains import (
     Chains,
     correlations,
@@ -34,8 +35,25 @@ _PILOT, _STEP = 0.1, 0.6
 class Learned:
     """What is sampled too, and not held at the fit's value. The Normal's noise always is."""
 
-    slabs: np.ndarray  # (p,): each column's slab
+    slabs: np.ndarray  # (p,): each column's slab, or -1 where its prior is given
     sparsity: bool
+
+
+@dataclass(frozen=True)
+class Hints:
+    """About the last masks, which are those of curves and pairs, and whose priors are given.
+
+    Attributes
+    ----------
+    parents : list of arrays
+        For each of them, the masks of its inputs.
+    certain, movable : arrays
+        Those that no chain would drop, and those that may trade places.
+    """
+
+    parents: Sequence[np.ndarray] = ()
+    certain: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=int))
+    movable: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=int))
 
 
 def sample_linear(
@@ -45,6 +63,7 @@ def sample_linear(
     starts: Sequence[np.ndarray],
     learned: Learned | None,
     *,
+    hints: Hints | None = None,
     effort: float = 1.0,
     rng: np.random.Generator,
 ) -> tuple[Sampled, np.ndarray]:
@@ -58,7 +77,7 @@ def sample_linear(
     if n_rows * len(kept) ** 2 * k < _MOST_SETTLING:
         working = working.settled(kept, working.prior_var[kept])
     budget = effort * BUDGET * (1 + min(len(columns), 1000) / 500) * k**0.5
-    problem, starts = (columns, masks, learned, alone), [z[masks] for z in starts]
+    problem, starts = (columns, masks, learned, hints or Hints(), alone), [z[masks] for z in starts]
     if not working.is_exact:
         # Rows that the fit explains with ease have no curvature, so that dropping the column
         # that separates them seems to cost nothing (Hauck & Donner 1977).
@@ -74,6 +93,7 @@ def _sample(
     columns: np.ndarray,
     masks: np.ndarray,
     learned: Learned | None,
+    hints: Hints,
     alone: tuple[np.ndarray, np.ndarray],
     starts: Sequence[np.ndarray],
     budget: float,
@@ -82,16 +102,26 @@ def _sample(
 ) -> tuple[Sampled, Chains, Regression, np.ndarray]:
     """Sample under one expansion. Last comes each mask's place in the chains' own order."""
     quadratic = working.quadratic(columns)
-    order, mask_order = _by_content(quadratic, working.groups[columns], masks)
+    order, mask_order = _by_content(quadratic, working.groups[columns], masks, hints.certain)
     columns, ordered, quadratic = columns[order], masks[mask_order], quadratic.take(order)
-    regression = _regression(working, quadratic, columns, ordered, learned)
+    first_given = len(working.keep_prob) - len(hints.parents)
+    regression = _regression(working, quadratic, columns, ordered, learned, first_given)
+    regression.movable[ordered >= first_given] = np.isin(ordered, hints.movable)[
+        ordered >= first_given
+    ]
     limits = (
         regression.grid[[0, -1]] if learned else (0, prior.ceiling(regression) * working.error_var)
     )
-    prior_var = working.prior_var[columns]
-    prior_var[regression.starts[0] :] = prior_var[regression.starts[0] :].clip(*limits)
-    starts = [z[mask_order] for z in starts]
-    chains = run_chains(regression, prior_var, starts, tolerance=tolerance, budget=budget, rng=rng)
+    prior_var, groups = working.prior_var[columns], working.groups[columns]
+    prior_var = np.where((groups >= 0) & (groups < first_given), prior_var.clip(*limits), prior_var)
+    certain = Certain(regression, prior_var, len(hints.certain))
+    rest = certain.rest
+    starts, prior_var = (
+        [z[mask_order[: len(rest.log_odds)]] for z in starts],
+        prior_var[: len(rest.slab)],
+    )
+    chains = run_chains(rest, prior_var, starts, tolerance=tolerance, budget=budget, rng=rng)
+    chains = certain.completed(chains, rng)
 
     keep_prob, se = working.keep_prob.copy(), np.full_like(working.keep_prob, np.nan)
     keep_prob[ordered], se[ordered] = chains.keep_prob, chains.keep_prob_se
@@ -118,11 +148,13 @@ def _sample(
 
 
 def _by_content(
-    quadratic: Quadratic, groups: np.ndarray, masks: np.ndarray
+    quadratic: Quadratic, groups: np.ndarray, masks: np.ndarray, last: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Order columns and masks by their scores, so that the table's order changes no draw."""
     strength, place = (quadratic.score**2).sum(0), np.searchsorted(masks, groups, side="right")
-    mask_order = np.argsort(-np.bincount(place, strength, len(masks) + 1)[1:], kind="stable")
+    mask_order = np.lexsort(
+        (-np.bincount(place, strength, len(masks) + 1)[1:], np.isin(masks, last))
+    )
     rank = np.append(-1, np.argsort(mask_order))
     return np.lexsort((-strength, rank[place])), mask_order
 
@@ -133,6 +165,7 @@ def _regression(
     columns: np.ndarray,
     masks: np.ndarray,
     learned: Learned | None,
+    first_given: int,
 ) -> Regression:
     groups = working.groups[columns]
     starts = np.cumsum(np.bincount(groups + 1, minlength=1)[np.append(0, masks + 1)])
@@ -144,7 +177,8 @@ def _regression(
         dof = float(working.row_weight.sum()) - (working.bias is not None) - starts[0]
         regression = prior.with_noise(regression, quadratic.total + dof * working.least_noise, dof)
     if learned.sparsity:
-        regression = prior.with_sparsity(regression, np.delete(working.keep_prob, masks))
+        outside = np.delete(working.keep_prob, masks)
+        regression = prior.with_sparsity(regression, outside, masks < first_given)
     slabs = np.where(groups < 0, -1, learned.slabs[columns])
     return prior.with_slabs(regression, slabs, working.error_var)
 

@@ -17,6 +17,9 @@ _CEILINGS = 1e6, 1e9
 
 _STEP = 0.3
 
+#: An effect moves in one step only between masks of up to so many columns.
+_MOVED_SIZE = 8
+
 
 def fixed(
     information: np.ndarray, score: np.ndarray, starts: np.ndarray, log_odds: Any
@@ -24,7 +27,8 @@ def fixed(
     """Return the regression with known noise, in which nothing but masks and weights is sampled."""
     none = np.zeros(len(score)), 0.0, starts, np.ascontiguousarray(log_odds, dtype=float)
     slabs = np.full(score.shape[1], -1), np.ones(1), np.zeros(1)
-    return Regression(information, score, *none, np.zeros(2), *slabs, 1.0)
+    masks = np.zeros(len(starts) - 1, dtype=bool), np.ones(2), np.diff(starts) <= _MOVED_SIZE
+    return Regression(information, score, *none, *masks, *slabs, 1.0)
 
 
 def ceiling(regression: Regression) -> float:
@@ -49,15 +53,19 @@ def with_slabs(regression: Regression, slab: np.ndarray, error_var: float) -> Re
     return regression._replace(slab=slab, grid=grid, grid_prior=-0.5 * np.log(grid))
 
 
-def with_sparsity(regression: Regression, outside: np.ndarray) -> Regression:
+def with_sparsity(regression: Regression, outside: np.ndarray, counted: Any = True) -> Regression:
     """Integrate over a keep probability that is Beta(1, masks / 4), or Beta(1, 2) if they are few.
 
     Among near-copies the data cannot tell one effect from several, and the prior must lean to few.
-    Masks that are not sampled count by their keep probabilities, `outside`.
+    Masks that are not sampled count by their keep probabilities, `outside`. Those that are not
+    `counted` keep their own odds.
     """
-    n_masks = len(regression.log_odds) + len(outside)
+    counted = regression.counted | counted
+    n_masks = counted.sum() + len(outside)
     counts = np.array([1 + outside.sum(), max(2, n_masks / 4) + (1 - outside).sum()])
-    return regression._replace(log_odds=0 * regression.log_odds, counts=counts)
+    return regression._replace(
+        log_odds=regression.log_odds * ~counted, counted=counted, counts=counts
+    )
 
 
 def with_noise(regression: Regression, total: np.ndarray, dof: float) -> Regression:

@@ -54,10 +54,24 @@ class Sampled:
     def as_reported(self, weights: np.ndarray) -> np.ndarray:
         """Give the unmasked weights in some draws the mean and the scale of their `effect`."""
         unmasked, weights = self.groups < 0, weights.copy()
-        own = self._dense[:, unmasked[self.columns]]
-        standard = (weights[:, unmasked] - own.mean(0)) / own.std(0).clip(min=1e-300)
-        weights[:, unmasked] = self.effect[unmasked] + self.effect_scale[unmasked] * standard
+        weights[:, unmasked] = self._adjusted(weights[:, unmasked], np.flatnonzero(unmasked))
         return weights
+
+    def _adjusted(self, weights: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        own = self._dense[:, np.searchsorted(self.columns, columns)]
+        standard = (weights - own.mean(0)) / own.std(0).clip(min=1e-300)
+        return self.effect[columns] + self.effect_scale[columns] * standard
+
+    def reported(self, columns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Return all draws of some columns' weights, adjusted as by `as_reported`."""
+        groups, inside = self.groups[columns], np.isin(columns, self.columns)
+        masks, at = np.unique(groups[groups >= 0]), np.arange(len(self.bias))
+        effect, scale = self.effect[columns], self.effect_scale[columns]
+        draws = rng.normal(effect, scale, (len(at), *effect.shape))
+        draws *= kept_columns(self.draw_masks(at, masks, rng), masks, groups)[..., None]
+        draws[:, inside] = self._dense[:, np.searchsorted(self.columns, columns[inside])]
+        draws[:, groups < 0] = self._adjusted(draws[:, groups < 0], columns[groups < 0])
+        return draws
 
     def evenly(self, count: int) -> tuple[int, np.ndarray]:
         """Return a number of chains, and `count` positions that are spread evenly along them.

@@ -82,9 +82,14 @@ class StandIns:
         return others, raw[:, others].toarray() - left @ right[:, others]
 
 
-def screen(working: Working, stand_ins: StandIns, *, near_only: bool) -> np.ndarray:
-    """Return the masks to sample: the strongest kept, their stand-ins, and then the likeliest."""
-    prob, shrink = working.keep_prob, working.weight.shape[1] ** (1 / 3)
+def screen(
+    working: Working, stand_ins: StandIns, *, near_only: bool, count: int | None = None
+) -> np.ndarray:
+    """Return the masks to sample: the strongest kept, their stand-ins, and then the likeliest.
+
+    They are chosen from the first `count`.
+    """
+    prob, shrink = working.keep_prob[:count], working.weight.shape[1] ** (1 / 3)
     sizes = stand_ins.sizes(np.arange(len(prob)))
     room = MOST_COLUMNS / shrink - len(stand_ins.columns([-1]))
     strength = np.bincount(working.groups + 1, (working.weight**2).sum(1) * stand_ins.norms**2)[1:]
@@ -98,7 +103,9 @@ def screen(working: Working, stand_ins: StandIns, *, near_only: bool) -> np.ndar
     likeliest = dropped[:_MOST_DIFFUSE]
     likeliest = likeliest[logit(prob[likeliest]) > working.prior_log_odds[likeliest]]
     nearby = stand_ins.of([-1, *kept.tolist()])
-    nearby += [pair for pair in stand_ins.of(likeliest.tolist()) if prob[pair[0]].sum() > 0.5]
+    nearby += [
+        pair for pair in stand_ins.of(likeliest.tolist()) if working.keep_prob[pair[0]].sum() > 0.5
+    ]
     near, closeness = (np.concatenate(parts) for parts in zip(*nearby, strict=True))
     near = near[np.argsort(-closeness, kind="stable")]
     order = np.concatenate(

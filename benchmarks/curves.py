@@ -1,0 +1,218 @@
+"""Curves and interactions, beside EBM, gradient boosting and the linear default.
+
+    python -m benchmarks.curves tables DATA [--sets NAME ...] [--methods NAME ...] [--cache FILE]
+    python -m benchmarks.curves nulls | shapes | friedman | size [--runs N]
+
+On the tables every method gets the same folds: three for a table of under 3,000 rows, and else the
+first of four. beijing_pm25 is split by time. The loss is log-loss or squared error. The peers have
+their defaults, on one core, and boosting stops early.
+"""
+
+import argparse
+import json
+import resource
+import time
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn import ensemble
+from sklearn.datasets import make_friedman1
+from sklearn.metrics import log_loss
+from sklearn.model_selection import KFold
+
+from pyro_dropout import DropoutClassifier, DropoutRegressor
+
+METHODS = ("interactions", "linear", "ebm", "boosting")
+TARGETS = {
+    "abalone": "rings",
+    "adult": "income",
+    "beijing_pm25": "pm25",
+    "bike_2012": "count",
+    "california": "median_house_value",
+}
+
+
+def read(folder: Path) -> Iterator[tuple[str, pd.DataFrame, np.ndarray]]:
+    for name, target in TARGETS.items():
+        X = pd.read_csv(folder / "curves" / f"{name}.csv.gz")
+        y = X.pop(target).to_numpy()
+        yield name, X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category")), y
+    for path in sorted((folder / "uci").glob("*.npz")):
+        data = np.load(path, allow_pickle=False)
+        yield path.stem, pd.DataFrame(data["X"]).add_prefix("x"), data["y"].ravel()
+
+
+def folds(name: str, n_rows: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    if name == "beijing_pm25":
+        return [tuple(np.split(np.arange(n_rows), [3 * n_rows // 4]))]
+    splits = list(
+        KFold(3 if n_rows < 3000 else 4, shuffle=True, random_state=0).split(range(n_rows))
+    )
+    return splits if n_rows < 3000 else splits[:1]
+
+
+def build(method: str, classifies: bool) -> Any:
+    kind = "Classifier" if classifies else "Regressor"
+    if method == "ebm":
+        from interpret import glassbox
+
+        return getattr(glassbox, f"ExplainableBoosting{kind}")(n_jobs=1)
+    if method == "boosting":
+        options = {"early_stopping": True, "max_iter": 2000, "random_state": 0}
+        return getattr(ensemble, f"HistGradientBoosting{kind}")(**options)
+    return (DropoutClassifier if classifies else DropoutRegressor)(effects=method)
+
+
+def evaluate(method: str, name: str, X: pd.DataFrame, y: np.ndarray) -> dict[str, float]:
+    classifies, rows = len(np.unique(y)) == 2, []
+    for train, test in folds(name, len(y)):
+        model, start = build(method, classifies), time.process_time()
+        model.fit(X.iloc[train], y[train])
+        row = {"seconds": time.process_time() - start}
+        if classifies:
+            row["loss"] = log_loss(y[test], model.predict_proba(X.iloc[test]))
+        else:
+            row["loss"] = np.mean((model.predict(X.iloc[test]) - y[test]) ** 2)
+        if hasattr(model, "predict_interval"):
+            lower, upper = model.predict_interval(X.iloc[test], 0.9)
+            row["covered"] = np.mean((lower <= y[test]) & (y[test] <= upper))
+        rows.append(row)
+    return pd.DataFrame(rows).mean().to_dict()
+
+
+def tables(options: argparse.Namespace) -> None:
+    cache, rows = options.cache, {}
+    known = json.loads(cache.read_text()) if cache and cache.exists() else {}
+    for name, X, y in read(options.data):
+        if options.sets and name not in options.sets:
+            continue
+        row = rows[name] = known.get(name, {}).copy()
+        for method in options.methods:
+            row[method] = row.get(method) or evaluate(method, name, X, y)
+            if cache and method in ("ebm", "boosting") and method not in known.get(name, {}):
+                known.setdefault(name, {})[method] = row[method]
+                cache.write_text(json.dumps(known))
+        print(name, {method: f"{row[method]['loss']:.4g}" for method in row}, flush=True)
+    loss, seconds, covered = (
+        pd.DataFrame({name: {m: row[m].get(key) for m in row} for name, row in rows.items()}).T
+        for key in ("loss", "seconds", "covered")
+    )
+    table = loss.join(seconds, rsuffix=" s").join(covered.dropna(axis=1, how="all"), rsuffix=" 90%")
+    print(table.to_string(float_format="{:.4g}".format))
+    if "interactions" in loss:
+        ratios = loss.drop(columns="interactions").rdiv(loss["interactions"], axis=0)
+        print(
+            ratios.round(3), "\nGeometric means:", np.exp(np.log(ratios).mean()).round(3).to_dict()
+        )
+
+
+def correlated(rng: np.random.Generator, n_rows: int, size: int = 30) -> np.ndarray:
+    """Normal columns whose correlation is 0.6 to the power of their distance."""
+    corr = 0.6 ** abs(np.subtract.outer(range(size), range(size)))
+    return rng.normal(size=(n_rows, size)) @ np.linalg.cholesky(corr).T
+
+
+def claims(model: DropoutRegressor) -> bool:
+    bends = (model.summary()["curve_prob"] > 0.5).any()
+    return bool(bends or (model.interactions()["probability"] > 0.5).any())
+
+
+def nulls(options: argparse.Namespace) -> None:
+    for name, n_rows, count, size in [
+        ("5 lines", 600, 5, 0.5),
+        ("5 lines, little noise", 200, 5, 5.0),
+        ("30 small lines", 200, 30, 0.15),
+        ("pure noise", 600, 0, 0.0),
+    ]:
+        rows = []
+        for seed in range(options.runs):
+            rng = np.random.default_rng(seed)
+            X, weights = correlated(rng, n_rows + 5000), np.zeros(30)
+            weights[rng.permutation(30)[:count]] = size * rng.choice([-1, 1], count)
+            y = X @ weights + rng.normal(size=len(X))
+            fits = [build(m, False).fit(X[:n_rows], y[:n_rows]) for m in METHODS[:2]]
+            losses = [np.mean((fit.predict(X[n_rows:]) - y[n_rows:]) ** 2) for fit in fits]
+            rows.append((losses[0] / losses[1], claims(fits[0])))
+        ratio, claimed = np.mean(rows, axis=0)
+        print(f"{name}: loss {ratio:.3f} of the linear fit's; a claim in {claimed:.0%}", flush=True)
+
+
+SHAPES = {
+    2: lambda x: 0.4 * x**2,
+    9: lambda x: 0.8 * np.sin(2 * x),
+    15: lambda x: 1.0 * (x > 0.3),
+}
+
+
+def shapes(options: argparse.Namespace) -> None:
+    """A square, a sine, a step and a pure product, with the curves' bands and the intervals."""
+    truth, rows = {*SHAPES, 21, 27}, []
+    for seed in range(options.runs):
+        rng = np.random.default_rng(seed)
+        X = correlated(rng, 2600)
+        y = sum(shape(X[:, j]) for j, shape in SHAPES.items()) + 0.5 * X[:, 21] * X[:, 27]
+        y = y + rng.normal(size=len(X))
+        model = build("interactions", False).fit(X[:600], y[:600])
+        chosen, pairs = set(model.select(fdr=0.1)), model.interactions()
+        pairs = set(pairs[pairs["probability"] > 0.5][["first", "second"]].itertuples(index=False))
+        lower, upper = model.predict_interval(X[600:], 0.9)
+        row = {
+            "inputs found": len(chosen & truth) / len(truth),
+            "FDR": len(chosen - truth) / max(len(chosen), 1),
+            "pair found": (21, 27) in pairs,
+            "false pairs": len(pairs - {(21, 27)}),
+            "90% intervals": np.mean((lower <= y[600:]) & (y[600:] <= upper)),
+        }
+        for name, (j, shape) in zip(("square", "sine", "step"), SHAPES.items(), strict=True):
+            curve = model.effect_curve(j)
+            true = shape(curve["value"]) - shape(X[:600, j]).mean()
+            row[f"95% band, {name}"] = true.between(curve["lower"], curve["upper"]).mean()
+        rows.append(row)
+    print(pd.DataFrame(rows).mean().round(3).to_string())
+
+
+def friedman(options: argparse.Namespace) -> None:
+    for seed in range(options.runs):
+        X, y = make_friedman1(6000, 100, noise=1.0, random_state=seed)
+        model = build("interactions", False).fit(X[:1000], y[:1000])
+        pairs = model.interactions().query("probability > 0.5")[["first", "second"]]
+        rmse = np.mean((model.predict(X[1000:]) - y[1000:]) ** 2) ** 0.5
+        print(model.select(fdr=0.1), pairs.to_numpy().tolist(), f"RMSE {rmse:.3f}", flush=True)
+
+
+def size(options: argparse.Namespace) -> None:
+    """Half of the columns bend, and half of those are in pairs."""
+    for n_rows, width in [(10_000, 20), (100_000, 50)][: options.runs]:
+        rng = np.random.default_rng(0)
+        X = correlated(rng, n_rows, width)
+        bent = X[:, ::2]
+        y = np.sin(bent * rng.uniform(0.5, 2.5, bent.shape[1])).sum(1) + rng.normal(size=n_rows)
+        y += 0.5 * (bent[:, : width // 4] * np.tanh(bent[:, -(width // 4) :])).sum(1)
+        for outcome in (y, y > np.median(y)):
+            start = time.process_time()
+            build("interactions", outcome.dtype == bool).fit(X, outcome)
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+            seconds = time.process_time() - start
+            print(f"{n_rows:,} x {width}, {outcome.dtype}: {seconds:.1f} s, {peak:.2f} GB")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (tables, nulls, shapes, friedman, size)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("data", type=Path, nargs="?")
+    parser.add_argument("--sets", nargs="+")
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
+    parser.add_argument("--cache", type=Path, help="a JSON file that keeps the peers' results")
+    parser.add_argument("--runs", type=int, default=10)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    parts[options.part](options)
+
+
+if __name__ == "__main__":
+    main()
