@@ -1,4 +1,4 @@
-"""What `make demo` runs: which inputs matter, in a simulated task and in a real table."""
+"""What `make demo` runs: which inputs matter, and how, in simulations and in a real table."""
 
 import textwrap
 from collections.abc import Iterable
@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.datasets import load_breast_cancer
+from sklearn.datasets import load_breast_cancer, make_friedman1
 from sklearn.model_selection import train_test_split
 
-from pyro_dropout import DropoutClassifier
+from pyro_dropout import DropoutClassifier, DropoutRegressor
 from pyro_dropout.datasets import make_maeda
 
 FDR = 0.1
@@ -37,6 +37,21 @@ def paper_task() -> None:
     print(f"  Of these {chosen.sum()}, {train.informative[chosen].sum()} truly matter.")
 
 
+def curves(report: Path) -> None:
+    print("Friedman's function: 10 sin(pi x0 x1) + 20 (x2 - 0.5)^2 + 10 x3 + 5 x4, and noise of 1.")
+    x, y = make_friedman1(5500, 20, noise=1, random_state=0)
+    x, y = pd.DataFrame(x).add_prefix("x"), pd.Series(y, name="y")
+    model = DropoutRegressor(effects="interactions").fit(x[:500], y[:500])
+    error = np.mean((model.predict(x[500:]) - y[500:]) ** 2) ** 0.5
+    print(f"  From 500 rows and 20 inputs, the error on held-out rows is {error:.2f}")
+    show("Selected", model.select(fdr=FDR))
+    show("Bend", model.summary().query("curve_prob > 0.5").index)
+    pairs = model.interactions().query("probability > 0.5")
+    show("Act together", pairs["first"] + " and " + pairs["second"])
+    model.report(x[:500], y[:500], report, fdr=FDR)
+    print(f"  Wrote {report}, which draws them.")
+
+
 def breast_cancer(report: Path) -> None:
     print("The Wisconsin breast cancer data: 569 tumours and 30 measurements, many near-copies.")
     data = load_breast_cancer(as_frame=True)
@@ -57,3 +72,5 @@ if __name__ == "__main__":
     paper_task()
     print()
     breast_cancer(Path("report.html"))
+    print()
+    curves(Path("curves.html"))

@@ -181,5 +181,5 @@ def _as_fitted(member: Member, encoding: Encoding) -> Selection:
         prob, effect = keep["z"], member.model.linear.weight.detach().cpu().numpy().copy()
     else:
         prob, effect = member.model.input_keep_prob(keep), np.zeros((0, 0))
-    prob = any_kept(prob.double().cpu().numpy(), encoding.parents)
-    return Selection(prob, effect, np.full_like(effect, np.nan), [])
+    by_input = any_kept(prob.double().cpu().numpy(), encoding.parents)
+    return Selection(by_input, effect, np.full_like(effect, np.nan), [])

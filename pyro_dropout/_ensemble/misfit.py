@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from pyro_dropout._core.words import listing
+from pyro_dropout._data.workers import cut
 from pyro_dropout._ensemble.curves import screen
 from pyro_dropout._ensemble.mixture import Mixture
 from pyro_dropout._inference.expansion import derivatives
@@ -18,6 +19,9 @@ _LEVEL, _LEAST_SHARE = 0.002, 0.005
 
 #: The checks take so many rows, and the likeliest inputs up to so many cells.
 _FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS, _MOST_CROSSED = 50, 20_000, 500_000, 40
+
+#: The rows come in runs, as a stream gives them.
+_RUN = 2000
 
 
 @dataclass
@@ -36,14 +40,21 @@ class Residuals:
 
 @torch.no_grad()
 def misfits(encoding: Encoding, task: Task, mixture: Mixture, keep_prob: np.ndarray) -> list[str]:
-    rows = np.flatnonzero(weight := task.weight.cpu().numpy())
-    if len(rows) < _FEWEST_ROWS:
+    weight, step = task.weight.cpu().numpy(), -(-len(task.y) // _MOST_ROWS)
+    runs = [run for run in cut(slice(0, len(weight)), _RUN) if weight[run].any()][::step]
+    rows = np.r_[*runs]
+    if np.count_nonzero(weight[rows]) < _FEWEST_ROWS:
         return []
-    rows = rows[:: -(-len(rows) // _MOST_ROWS)]
     inputs = np.argsort(-keep_prob, kind="stable")
     inputs = inputs[encoding.input_mask[inputs] != NEVER][: _MOST_CELLS // len(rows)]
-    fn = mixture.members[0].observation(task.x, task.offset)
-    slope = derivatives(fn, task.y, task.weight)[0].cpu().numpy()[rows]
+    slope = np.concatenate(
+        [
+            derivatives(mixture.members[0].observation(part.x, part.offset), part.y, part.weight)[
+                0
+            ].cpu()
+            for part in map(task.rows, runs)
+        ]
+    )
     found = Residuals(encoding, inputs, task.cells.values(rows, inputs), weight[rows], slope)
     return [text for check in (_correlated_targets, _bends) if (text := check(found))]
 

@@ -62,13 +62,9 @@ def table_from_state(owner: str, state: State) -> TableFit:
     known = found["keep_prob"], found["effect"], found["effect_scale"]
     sampled = state.get("sampled") and _sampled(state["sampled"], encoding.groups, *known[1:])
     members[0].sampled = sampled if state.get("sampled_predicts") else None
-    rest = (
-        state["refusal"],
-        state["extras"],
-        *map(state.get, ("shift", "sizes")),
-        state.get("cautions", []),
-    )
-    return TableFit(owner, encoding, members, Selection(*known, signals, sampled), *rest)
+    added = {key: state[key] for key in ("extras", "shift", "sizes", "cautions") if key in state}
+    selection = Selection(*known, signals, sampled)
+    return TableFit(owner, encoding, members, selection, state["refusal"], **added)
 
 
 def _sampled_state(sampled: Sampled) -> State:

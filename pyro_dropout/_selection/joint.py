@@ -46,7 +46,9 @@ def by_parent(sampled: Sampled, parents: Sequence[np.ndarray]) -> Sampled:
         every = np.array([mask, *under])
         prob[mask] = chance(sampled, [every])
         se[mask] = sampled.keep_prob_se[every[sampled.keep_prob[every].argmax()]]
-        z[..., masks == mask] |= sampled.z[..., np.isin(sampled.masks, under)].any(-1)[..., None]
+        z[..., masks == mask] |= sampled.z[..., np.isin(sampled.masks, under)].any(
+            -1, keepdims=True
+        )
     return replace(sampled, keep_prob=prob, keep_prob_se=se, masks=masks, z=z)
 
 

@@ -26,7 +26,7 @@ _MIN_ROWS = 50
 
 #: Curves and pairs get so many columns at most, half as many in a stream, and fewer where they
 #: would pass so many cells, dense or sparse. With room for under the least number they are refused.
-MOST_SHAPED, _LEAST_SHAPED, _SHAPED_CELLS = 2000, 100, (120_000_000, 30_000_000)
+MOST_SHAPED, _LEAST_SHAPED, _SHAPED_CELLS = 2000, 100, (100_000_000, 25_000_000)
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ def with_shapes(
     inputs, share = np.unique([j for s in shapes for j in s.inputs]), weight.cpu().numpy()[rows]
     values = dict(zip(inputs.tolist(), task.cells.values(rows, inputs).T, strict=True))
     centre = (
-        np.concatenate([share @ s.at(*map(values.get, s.inputs)) for s in shapes]) / share.sum()
+        np.concatenate([share @ s.at(*(values[j] for j in s.inputs)) for s in shapes]) / share.sum()
     )
     ones = np.ones(len(centre))
     used = UsedTerms(

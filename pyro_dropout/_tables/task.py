@@ -74,7 +74,7 @@ class Task:
         """The model's keywords."""
         return {"sample_weight": self.sample_weight, "offset": self.offset}
 
-    def rows(self, index: Tensor) -> Self:
+    def rows(self, index: Tensor | slice) -> Self:
         columns = {"y": self.y, **self.per_row}
         parts: Any = {key: None if all_ is None else all_[index] for key, all_ in columns.items()}
         return replace(self, x=self.x.rows(index), **parts)

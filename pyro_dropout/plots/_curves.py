@@ -1,9 +1,12 @@
 """What an input does along its range, and what two do together."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm, LinearSegmentedColormap
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from pyro_dropout.plots._canvas import BLUE, GREY, INK, ORANGE, axes, floats, label, labels
@@ -89,18 +92,19 @@ def plot_pair(
     """
     _check(grid, ["first", "second"])
     table, ax = grid.pivot(index="second", columns="first", values="effect"), axes(ax)
-    sides, edges, dots = (table.columns, table.index), [], []
+    sides, edges = (table.columns, table.index), []
+    dots: list[Any] = []
     for number, (side, axis) in enumerate(zip(sides, (ax.xaxis, ax.yaxis), strict=True)):
         values = None if data is None else pd.DataFrame(data).iloc[:, number]
         if isinstance(side, pd.CategoricalIndex):
             ticks = np.arange(len(side))[:: -(-len(side) // MOST_TICKS)]
-            turn = {} if number else {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+            turn: Any = {} if number else {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
             axis.set_ticks(ticks, [label(level) for level in side[ticks]], **turn)
             edges.append(np.arange(len(side) + 1) - 0.5)
             codes = None if values is None else pd.Index(list(side)).get_indexer(values)
             dots.append(None if codes is None else np.where(codes < 0, np.nan, codes))
         else:
-            axis.get_major_locator().set_params(nbins=5)
+            axis.set_major_locator(MaxNLocator(5))
             ends = np.pad(side.to_numpy(float), 1, "edge")
             edges.append((ends[1:] + ends[:-1]) / 2)
             dots.append(None if values is None else values.to_numpy(float))

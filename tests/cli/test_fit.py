@@ -123,3 +123,17 @@ def test_a_count_that_is_none_is_named_with_its_line(run):
     Path("data.csv").write_text("x,n\n0.1,1\n0.7,2.5\n0.3,0\n")
     message = run.error("fit", "data.csv", "--target=n", "--likelihood=poisson")
     assert "line 3: 'n' is '2.5', and must be a count" in message
+
+
+@pytest.mark.parametrize("option", [[], ["--effects", "linear"]])
+def test_curves_are_the_default_and_a_linear_fit_names_the_bend(run, option):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"age": rng.uniform(20, 80, 400), "other": rng.normal(size=400)})
+    table["pay"] = table["age"].clip(upper=45) + rng.normal(size=400)
+    table.to_csv("pay.csv", index=False)
+    result = run("fit", "pay.csv", "--target", "pay", *option)
+    if option:
+        assert "bend with 'age'" in result.stderr and "no promise" in result.stdout
+    else:
+        assert "Looked for curves and interactions" in result.stderr
+        assert re.search(r"age: rises until about 4[456], then levels off", result.stdout)

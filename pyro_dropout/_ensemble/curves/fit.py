@@ -2,11 +2,12 @@
 
 import copy
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from scipy.special import expit, logit
+from torch import Tensor
 
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._core.params import assign
@@ -156,14 +157,14 @@ def _fit(
     information = sizes * joint.curvature.sum(0) / float(joint.weight.sum())
     # Doubt about a large effect would add more to the noise than the effect takes from it.
     effects = np.bincount(groups + 1, (weights**2 * information).sum(1))[1:]
-    keep = as_tensor(expit(logit(keep.clip(1e-9, 1 - 1e-12)).clip(max=np.log(20 + 100 * effects))))
+    start = as_tensor(expit(logit(keep.clip(1e-9, 1 - 1e-12)).clip(max=np.log(20 + 100 * effects))))
     with torch.no_grad():
         assign(layer.weight, as_tensor(weights))
-        assign(layer.bias, as_tensor(found[-1] + centre @ np.vstack(own)))
+        assign(cast(Tensor, layer.bias), as_tensor(found[-1] + centre @ np.vstack(own)))
         prior = layer.prior_variance(task.x, model.likelihood.noise_scale(), task.weight)
         assign(layer.log_scale, -0.5 * (prior.new_tensor(information) + 1 / prior).log())
     if guide in ("ensemble", "for"):
-        made = FORGuide(model, init_keep_prob=keep.to(task.x.device))
+        made = FORGuide(model, init_keep_prob=start.to(task.x.device))
     else:
         made = (guide if callable(guide) else GUIDES[guide])(model)
     return Member(task.fit(model, made, warm_start=True, tol=_TOLERANCE))

@@ -44,7 +44,8 @@ class Joint:
         """Take these columns, shaped ``(c, n_rows)``, and expand anew. They are overwritten."""
         self._expand()
         self._shape = self.curvature / self.curvature.sum(0)
-        self._scale, self._columns, self._products = np.ones(len(self.f)), columns, []
+        self._scale, self._columns = np.ones(len(self.f)), columns
+        self._products: list[np.ndarray] = []
         for k, shape in enumerate(self._shape.T):
             if k and np.allclose(shape, self._shape[:, 0], rtol=1e-9, atol=0):
                 self._products.append(self._products[0])

@@ -41,7 +41,8 @@ def choose_offers(search: Search) -> list[Offer]:
     spare = [part for part in search.parts.values() if len(part.variance) and part not in likely]
     spare = [part for part in spare if part not in paired and part.log_odds > _HOPELESS]
     spare = sorted(spare, key=lambda part: -part.log_odds)[: _ROOMS[2] // 5]
-    error_var, used = search.joint.error_var / search.sample.growth, {}
+    error_var = search.joint.error_var / search.sample.growth
+    used: dict[Part, np.ndarray] = {}
     for parts, room in [
         (list(paired), _ROOMS[0] * len(paired) // max(len(copies), 1)),
         ([part for part in alone if part not in certain], _ROOMS[1]),

@@ -39,7 +39,7 @@ _ROUNDS, _STEPS, _NEW_PAIRS = 8, 3, 12
 #: it leaves the joint fit.
 _HOPELESS, _UNLIKELY = -6.0, -3.0
 
-#: The prior count of parts of each kind. Against Beta(1, ...) it halves the false claims.
+#: The prior count of parts of each kind. With 1, twice as many would be claimed falsely.
 _EXPECTED = 0.25
 
 
@@ -147,9 +147,9 @@ class Search:
         self.inputs = np.argsort(-promise, kind="stable")[:MOST_INPUTS].tolist()
 
     def _admit(self, with_pairs: bool) -> None:
-        new = [self.part(j) for j in self.inputs]
-        new += [self.part(*pair) for pair in self._promising_pairs()] if with_pairs else []
-        new = [part for part in new if part is not None and part not in self.active]
+        every = [self.part(j) for j in self.inputs]
+        every += [self.part(*pair) for pair in self._promising_pairs()] if with_pairs else []
+        new = [part for part in every if part is not None and part not in self.active]
         for part in new:
             part.variance = np.zeros(0)
             part.tune(*self.scores(part), self.joint.error_var)
@@ -220,11 +220,11 @@ class Search:
                 values = part.bases[0].table[:, used].T @ self.hats(part.inputs[0])
                 columns[self.spans[part]] = values
             else:
-                sides = (
+                first, second = (
                     self.side(j)[2][own]
                     for j, own in zip(part.inputs, part.functions[used].T, strict=True)
                 )
-                np.multiply(*sides, out=columns[self.spans[part]])
+                np.multiply(first, second, out=columns[self.spans[part]])
         joint.use(columns)
         for step in range(_STEPS + 1):
             own = (part.variance[used] for part, used in self.active.items())
