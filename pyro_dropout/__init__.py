@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from pyro_dropout._estimators.base import load as load
     from pyro_dropout._estimators.classifier import DropoutClassifier as DropoutClassifier
     from pyro_dropout._estimators.regressor import DropoutRegressor as DropoutRegressor
+    from pyro_dropout._estimators.survival import DropoutSurvival as DropoutSurvival
     from pyro_dropout._estimators.var import DropoutVAR as DropoutVAR
     from pyro_dropout._evaluation.comparison import compare as compare
     from pyro_dropout._inference.elbo import FastELBO as FastELBO
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "DropoutClassifier": "_estimators.classifier",
     "DropoutRegressor": "_estimators.regressor",
+    "DropoutSurvival": "_estimators.survival",
     "DropoutVAR": "_estimators.var",
     "FastELBO": "_inference.elbo",
     "GLM": "_models.glm",

@@ -15,7 +15,6 @@ from pyro_dropout._core.moments import Moments
 from pyro_dropout._ensemble.left_out import is_worthwhile, left_out
 from pyro_dropout._ensemble.linear import fit_dense
 from pyro_dropout._ensemble.member import Member
-from pyro_dropout._inference.posterior import Posterior
 from pyro_dropout._tables.task import Task
 
 #: The prior standard deviation of the factor's logarithm. It keeps the factor finite where no row
@@ -59,9 +58,8 @@ def _best_factor(fn: Any, task: Task) -> tuple[float, float, float]:
 
 @torch.no_grad()
 def _rescaled(member: Member, factor: float) -> Member:
-    old, layer = member.posterior, member.model.linear
+    layer = member.model.linear
     for parameter in (layer.weight, layer.bias):
         if parameter is not None:
             parameter.mul_(factor)
-    record: Any = {"losses": old.losses, "elbo": old.elbo, "converged": old.converged}
-    return replace(member, posterior=Posterior(old.model, old.guide, **record))
+    return member.refrozen()

@@ -13,7 +13,8 @@ from torch import Tensor
 from pyro_dropout._core.masks import sample_global
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._data.design import Design
-from pyro_dropout._ensemble.member import Member, Offset
+from pyro_dropout._ensemble.added import Added, Offset
+from pyro_dropout._ensemble.member import Member
 from pyro_dropout._ensemble.mixture import Mixture
 from pyro_dropout._inference.posterior import draw
 from pyro_dropout._inference.sampling.sampled import Sampled
@@ -39,7 +40,8 @@ def draw_mixture(
     dict of arrays, with the draws on the first axis
         "y" ``(draws, n_rows, k)``; unless `prior`, "log_likelihood" ``(draws, n_rows)``; and for
         linear members, the masked "weights" ``(draws, p, k)`` and the "bias" ``(draws, k)``.
-        Only a sampled member fills in its masks, "z", and its draws keep the chains' order.
+        Only a sampled member fills in its masks, "z", and any "random" effects, and its draws keep
+        the chains' order.
     """
     ends = np.rint(num_samples * np.cumsum(mixture.weights)[:-1]).astype(int)
     shares = np.split(rng.permutation(num_samples), ends)
@@ -97,7 +99,13 @@ def _sampled_passes(
     for start in range(0, len(at), step):
         drawn = sampled.draw(at[start : start + step], rng)
         z, weights, bias = (torch.from_numpy(part).to(x.device) for part in drawn)
-        fn = member.sampled_at(Moments(x.times(weights) + bias[:, None]), offset)
+        f = x.times(weights) + bias[:, None]
+        if isinstance(offset, Added) and offset.random is not None:
+            moved = np.concatenate([drawn[1], drawn[2][:, None]], 1) - sampled.mean
+            effects = offset.random.draw(moved[:, [*sampled.varying, -1]], rng)
+            f = f + f.new_tensor(np.stack([offset.z @ own for own in effects]))
+            yield "random", f.new_tensor(offset.random.mean + effects)
+        fn = member.at(Moments(f), offset)
         yield "z", z
         yield "y", fn.sample().reshape(len(bias), len(x), -1)
         yield from {"log_likelihood": fn.log_density(y), "weights": weights, "bias": bias}.items()
@@ -107,16 +115,21 @@ def _passes(
     member: Member, rows: tuple[Design, Tensor, Offset], count: int, prior: bool
 ) -> Iterator[tuple[str, Tensor]]:
     x, y, offset = rows
-    call = (member.inputs(x), y), {"offset": offset.mean if isinstance(offset, Moments) else offset}
+    call = (member.inputs(x), y), {"offset": offset.mean if isinstance(offset, Added) else offset}
     for draws in draw(member.posterior, *call, count, prior=prior):
         outcomes = draws.predicted["y"]
         size = len(outcomes)
-        yield "y", outcomes.reshape(size, len(x), -1)
-        if not prior:
-            yield "log_likelihood", draws.log_likelihood["y"]
+        density = None if prior else draws.log_likelihood["y"]
         if member.is_linear:
             layer = member.model.linear
             kept = draws.latent.get("z_weight", layer.weight)
-            yield "weights", member.to_columns(layer.mask_per_input(draws.latent["z"]) * kept)
+            weights = member.to_columns(layer.mask_per_input(draws.latent["z"]) * kept)
             bias = kept.new_zeros(layer.n_out) if layer.bias is None else layer.bias
-            yield "bias", (bias + draws.latent.get("bias_error", 0)).expand(size, -1)
+            bias = (bias + draws.latent.get("bias_error", 0)).expand(size, -1)
+            yield from {"weights": weights, "bias": bias}.items()
+            if isinstance(offset, Added):  # The Pyro model takes only its mean.
+                fn = member.at(Moments(x.times(weights) + bias[:, None]), offset)
+                outcomes, density = fn.sample(), None if prior else fn.log_density(y)
+        yield "y", outcomes.reshape(size, len(x), -1)
+        if density is not None:
+            yield "log_likelihood", density

@@ -15,7 +15,7 @@ from pyro_dropout._inference.sampling.sampled import Sampled
 from pyro_dropout._inference.sampling.screen import screening_notice
 from pyro_dropout._selection.joint import chance, likeliest
 from pyro_dropout._selection.result import control_fdr, credible_sets
-from pyro_dropout._tables.encoding import ALWAYS, NEVER
+from pyro_dropout._tables.encoding import ALWAYS, CLUSTER, NEVER
 from pyro_dropout._tables.roles import Roles
 
 #: With no signal at all, the dense fit gets a little over half of the weight.
@@ -30,7 +30,7 @@ def selected(fit: TableFit, fdr: float) -> np.ndarray:
     _require_evidence(fit, "fdr", fdr)
     chosen = np.zeros_like(fit.selection.keep_prob)
     chosen[control_fdr(fit.selection.keep_prob, fdr)] = 1
-    return np.flatnonzero(fit.encoding.by_input(chosen))
+    return np.flatnonzero(fit.encoding.by_input(chosen) * (fit.encoding.input_mask != CLUSTER))
 
 
 def select(fit: TableFit, fdr: float) -> list[Any]:
@@ -69,7 +69,9 @@ def probability(fit: TableFit, any_of: Any, all_of: Any) -> float:
         raise ValueError("prob needs any_of, all_of or both: lists of inputs.")
     clauses = [] if all_of is None else [[one] for one in _positions(fit, "all_of", all_of)]
     clauses += [] if any_of is None else [_positions(fit, "any_of", any_of)]
-    unmet = [inputs for inputs in clauses if ALWAYS not in encoding.input_mask[inputs]]
+    unmet = [
+        inputs for inputs in clauses if {ALWAYS, CLUSTER}.isdisjoint(encoding.input_mask[inputs])
+    ]
     return chance(sampled, [encoding.masks_over(inputs) for inputs in unmet])
 
 
@@ -118,7 +120,8 @@ def summary(fit: TableFit, level: float) -> pd.DataFrame:
     table = pd.DataFrame({"input": np.arange(columns.size)})
     if fit.mixture.is_linear:
         table = effects(fit, level).drop(columns=["spread", "kind", "place"])
-        if columns.terms.n_plain == columns.size and not columns.categories:
+        table = _with_spreads(fit, table) if fit.random else table
+        if not (columns.categories or table["term"].nunique() > len(set(columns.texts))):
             del table["term"]
         table = table.rename(columns={"output": target.axis})
         if ratio := target.likelihood.ratio:
@@ -135,12 +138,36 @@ def summary(fit: TableFit, level: float) -> pd.DataFrame:
     if columns.shapes is not None:
         table.insert(place + 1, "curve_prob", curve_prob(fit)[inputs])
     if fit.sampled_inputs is not None:
-        errors = np.append(fit.sampled_inputs.keep_prob_se, [0, 0])  # For NEVER and ALWAYS.
+        errors = np.append(fit.sampled_inputs.keep_prob_se, [0, 0, 0])  # For the codes.
         table["keep_prob_se"] = errors[fit.encoding.input_mask[inputs]]
     table["note"] = [notes.get(position, "") for position in inputs.tolist()]
     table.index = pd.Index(names(fit, inputs), name="input", tupleize_cols=False)
     _warn_if_dense(fit)
     return table
+
+
+def spreads(fit: TableFit) -> pd.DataFrame:
+    """Return the standard deviation among clusters of each random effect, for each output."""
+    encoding, rows = fit.encoding, []
+    for grouping, among in zip(
+        encoding.groupings, fit.random.covariance if fit.random else (), strict=True
+    ):
+        name, texts = grouping.name(encoding.columns), encoding.columns.texts
+        sizes = among.diagonal(0, 1, 2).T ** 0.5 / np.append(1, grouping.scaling.scale)[:, None]
+        for slope, own in zip(
+            [None, *grouping.slopes], sizes * encoding.target.units.scale, strict=True
+        ):
+            term = name if slope is None else f"{texts[slope]} | {name}"
+            pairs = zip(encoding.target.outputs, own, strict=True)
+            rows += [(grouping.inputs[-1], term, output, size) for output, size in pairs]
+    table = pd.DataFrame(rows, columns=["input", "term", "output", "spread"])
+    return table.drop(columns=["output"] * (encoding.target.likelihood.n_outputs == 1))
+
+
+def _with_spreads(fit: TableFit, table: pd.DataFrame) -> pd.DataFrame:
+    random = spreads(fit)
+    table = pd.concat([table[~table["input"].isin(random["input"])], random])
+    return table.sort_values("input", kind="stable", ignore_index=True)
 
 
 def notices(fit: TableFit) -> list[str]:
@@ -150,6 +177,11 @@ def notices(fit: TableFit) -> list[str]:
     never = np.flatnonzero(fit.encoding.input_mask == NEVER).tolist()
     if constant := names(fit, [position for position in never if position not in notes]):
         texts.append(f"Constant, and so given no effect: {listing(constant, 10, str)}.")
+    if fit.noise is not None:
+        ratio = np.exp(np.ptp(fit.noise.limits[:, -1]))
+        texts.append(
+            f"The noise depends on the inputs: its largest is {ratio:.3g} times its least."
+        )
     sampled = fit.selection.sampled if len(fit.members) > 1 else fit.members[0].sampled
     if sampled and (text := screening_notice(len(sampled.masks), len(sampled.keep_prob))):
         texts.append(text)

@@ -2,25 +2,24 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, cast
 
 import numpy as np
+import scipy.sparse
+import torch
 from scipy.special import logsumexp
+from torch import Tensor
 
-from pyro_dropout._core.moments import Moments
-from pyro_dropout._core.notices import warn
 from pyro_dropout._data.design import Design, as_tensor
-from pyro_dropout._ensemble.curves.beyond import doubt, shape_sizes
-from pyro_dropout._ensemble.member import Member, Offset
-from pyro_dropout._ensemble.misfit import misfits
-from pyro_dropout._ensemble.mixture import NEGLIGIBLE, Mixture
-from pyro_dropout._ensemble.sampling import sample_members
+from pyro_dropout._ensemble.added import Added, Offset, Random
+from pyro_dropout._ensemble.curves.beyond import doubt
+from pyro_dropout._ensemble.member import Member
+from pyro_dropout._ensemble.mixture import Mixture
+from pyro_dropout._ensemble.noise import Noise
 from pyro_dropout._inference.sampling.sampled import Sampled
-from pyro_dropout._selection.joint import any_kept, by_parent
+from pyro_dropout._selection.joint import by_parent
 from pyro_dropout._selection.result import Selection
 from pyro_dropout._tables.encoding import Encoding
-from pyro_dropout._tables.task import Task
-from pyro_dropout.guides import BlockGuide, FORGuide
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,8 @@ class TableFit:
         The standard deviation that each curve and pair gives to the predictor.
     cautions : list of str
         How the model seems not to suit the table.
+    random : Random or None
+    noise : Noise or None
     """
 
     owner: str
@@ -55,29 +56,8 @@ class TableFit:
     shift: np.ndarray | None = None
     sizes: Any = None
     cautions: list[str] = field(default_factory=list)
-
-    @classmethod
-    def of(
-        cls, owner: str, encoding: Encoding, task: Task, members: list[Member], *, quick: bool
-    ) -> Self:
-        """Find what the fits say about the inputs, and let go of those that do not count."""
-        adjusted = None
-        if (refusal := _reason_to_refuse(members[0])) is None:
-            members, selection, adjusted = sample_members(members, task, quick=quick)
-        else:
-            selection = _as_fitted(members[0], encoding)
-        members = [members[0], *(member for member in members[1:] if member.weight >= NEGLIGIBLE)]
-        fit = cls(owner, encoding, members, selection, refusal)
-        if adjusted is not None:
-            fit = replace(fit, shift=adjusted.shift(fit.weights()[0]))
-        if encoding.columns.shapes is not None:
-            sizes = shape_sizes(encoding, task.x, task.weight.cpu().numpy(), fit.weights()[0])
-            fit = replace(fit, sizes=sizes)
-        if refusal is None:
-            fit.cautions.extend(misfits(encoding, task, fit.mixture, fit.keep_prob))
-        for text in fit.cautions:
-            warn(text)
-        return fit
+    random: Random | None = None
+    noise: Noise | None = None
 
     @cached_property
     def mixture(self) -> Mixture:
@@ -113,22 +93,62 @@ class TableFit:
         slopes = self.encoding.slopes(weights)
         return slopes.T, self.encoding.intercepts(slopes, bias)
 
-    def rows(self, X: Any, offset: Any = None) -> tuple[Design, Offset]:
-        """Return rows and their offset as the members take them."""
-        device = next(self.members[0].model.parameters()).device
-        cells = self.encoding.cells(X, self.owner)
-        x = self.encoding.design(cells).to(device)
-        offset = self.encoding.offset(offset, len(x), device)
+    def rows(self, X: Any, offset: Any = None, *, as_new: bool = False) -> tuple[Design, Offset]:
+        """Return rows and their offset as the members take them. `as_new` forgets all clusters."""
+        encoding, device = self.encoding, next(self.members[0].model.parameters()).device
+        cells = encoding.cells(X, self.owner)
+        x, z = encoding.design(cells).to(device), None
+        var = centre = np.zeros((len(x), encoding.target.likelihood.n_outputs))
+        if self.sizes is not None:
+            var = doubt(encoding, cells, self.weights()[0], self.sizes)
+            if encoding.target.likelihood.link == "log":  # E[y] stays as it was.
+                centre = -var / 2
+        if self.random is not None:
+            parts, found = [], encoding.memberships(X, cells)
+            for grouping, among, (codes, factors) in zip(
+                encoding.groupings, self.random.covariance, found, strict=True
+            ):
+                codes = np.full_like(codes, -1) if as_new else codes
+                parts.append(grouping.design(codes, factors))
+                var = var + np.einsum("na,kab,nb,n->nk", factors, among, factors, codes < 0)
+            z = scipy.sparse.hstack(parts, format="csr")
+        added = self.added(x, encoding.offset(offset, len(x), device), z)
+        if not var.any():
+            return x, added
+        added = added if isinstance(added, Added) else self._plainly(x, added)
+        return x, replace(
+            added, mean=added.mean + added.mean.new_tensor(centre), var=added.var.new_tensor(var)
+        )
+
+    def added(self, x: Design, offset: Tensor | None, z: Any) -> Offset:
+        """Return all that is added to rows within the training range and its clusters."""
         if self.shift is not None:
-            shift = as_tensor(self.shift).to(device)
-            moved = x.times(shift[:-1]) + shift[-1]
-            offset = moved if offset is None else moved + offset.reshape(len(x), -1)
-        if self.sizes is None:
-            return x, offset
-        var = as_tensor(doubt(self.encoding, cells, self.weights()[0], self.sizes)).to(device)
-        mean = 0 * var if offset is None else 0 * var + offset.reshape(len(x), -1)
-        is_logged = self.encoding.target.likelihood.link == "log"  # E[y] stays as it was.
-        return x, Moments(mean - is_logged * var / 2, var) if var.any() else offset
+            shift = as_tensor(self.shift).to(x.device)
+            offset = self._plainly(x, offset).mean + x.times(shift[:-1]) + shift[-1]
+        if self.random is None and self.noise is None:
+            return offset
+        added = self._plainly(x, offset)
+        if self.noise is not None:
+            added = replace(added, scale=self.noise.scale(self.mixture, x))
+        if self.random is None:
+            return added
+        mean = added.mean + added.mean.new_tensor(z @ self.random_mean)
+        return replace(added, mean=mean, random=self.random, z=z)
+
+    @cached_property
+    def random_mean(self) -> np.ndarray:
+        """The random effects that go with `weights`."""
+        random, sampled = cast(Random, self.random), cast(Sampled, self.selection.sampled)
+        if self.shift is None or random.lean is None:
+            return random.mean
+        return random.mean + np.einsum(
+            "kqc,ck->qk", random.lean, self.shift[[*sampled.varying, -1]]
+        )
+
+    def _plainly(self, x: Design, offset: Tensor | None) -> Added:
+        shape = len(x), self.encoding.target.likelihood.n_outputs
+        zeros = torch.zeros(shape, dtype=torch.float64, device=x.device)
+        return Added(zeros if offset is None else zeros + offset.reshape(len(x), -1), zeros)
 
     def class_log_prob(self, X: Any) -> np.ndarray:
         classes: Any = self.encoding.target.classes
@@ -151,35 +171,3 @@ class TableFit:
         outcomes = as_tensor(target.to_model(target.read(y, len(x)))).to(x.device)
         density = self.mixture.log_density(x, outcomes, offset)
         return density.cpu().numpy() - np.log(target.units.scale).sum()
-
-
-def _reason_to_refuse(lead: Member) -> str | None:
-    if not lead.is_linear:
-        return (
-            "A network's keep probabilities describe one of many local optima. They end near 0 or "
-            "1 whatever the evidence, and keep one of several correlated inputs by chance, so no "
-            "error rate or coverage can be promised. keep_prob_ > 0.5 gives the inputs that it "
-            "uses; for select and credible_sets, fit a linear model (hidden_layer_sizes=())."
-        )
-    if not lead.model.occam:
-        return (
-            "With occam=False keeping an input costs nothing, so its keep probability is no "
-            "evidence that it matters. Fit with occam=True."
-        )
-    if not isinstance(lead.posterior.guide, (FORGuide, BlockGuide)):
-        return (
-            "This guide fixes the keep probabilities or ties them together, so they say "
-            "nothing about which input matters. Fit with guide='ensemble' or 'for'."
-        )
-    return None
-
-
-def _as_fitted(member: Member, encoding: Encoding) -> Selection:
-    """Return a fit's own keep probabilities and weights, with no intervals and no sets."""
-    keep = member.posterior.keep_prob()
-    if member.is_linear:
-        prob, effect = keep["z"], member.model.linear.weight.detach().cpu().numpy().copy()
-    else:
-        prob, effect = member.model.input_keep_prob(keep), np.zeros((0, 0))
-    by_input = any_kept(prob.double().cpu().numpy(), encoding.parents)
-    return Selection(by_input, effect, np.full_like(effect, np.nan), [])

@@ -80,5 +80,5 @@ def _columns(task: Task, chosen: list[int]) -> Tensor:
 
 
 def _outcomes(task: Task) -> Tensor:
-    y = task.y.reshape(len(task.y), -1)
+    y = task.likelihood.linked(task.y.reshape(len(task.y), -1))
     return y if task.offset is None else y - task.offset.reshape(len(y), -1)

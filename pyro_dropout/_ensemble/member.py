@@ -1,7 +1,7 @@
 """One fit within an average."""
 
-from dataclasses import dataclass
-from typing import Any, cast
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import torch
 from pyro.infer import Predictive
@@ -10,6 +10,7 @@ from torch import Tensor
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._core.protocols import prepared
 from pyro_dropout._data.design import Design
+from pyro_dropout._ensemble.added import Added, Offset
 from pyro_dropout._ensemble.components import Components
 from pyro_dropout._inference.posterior import Posterior, outcome_sites
 from pyro_dropout._inference.sampling.sampled import Sampled
@@ -20,9 +21,6 @@ from pyro_dropout.likelihoods._observation import Observation
 PREDICTION_DRAWS = 200
 
 _WEIGHTS_PER_PASS = 10_000_000
-
-#: What is added to each row's predictor. As moments it brings a variance too.
-Offset = Tensor | Moments | None
 
 
 @dataclass
@@ -57,11 +55,14 @@ class Member:
     def observation(self, x: Design, offset: Offset) -> Any:
         """Return the distribution of y; for a network, with draws on a first axis."""
         posterior = self.posterior
-        if isinstance(offset, Moments):
-            return _widened(self.observation(x, offset.mean), offset)
         if self.sampled is not None:
             is_joint = self.model.likelihood.joint and self.model.linear.n_out <= MAX_JOINT_CLASSES
-            return self.sampled_at(self.sampled.predictor(x, covariance=is_joint), offset)
+            lean = None
+            if isinstance(offset, Added):
+                lean, offset = offset.lean(), offset.with_doubt()
+            return self.at(self.sampled.predictor(x, covariance=is_joint, lean=lean), offset)
+        if isinstance(offset, Added):
+            return offset.widen(self.observation(x, offset.mean))
         args, kwargs = prepared(self.model, (self.inputs(x),), {"offset": offset})
         with posterior.replay():
             if self.is_linear:
@@ -77,18 +78,26 @@ class Member:
                 means.append(fn.f.mean.reshape(-1, *fn.f.mean.shape[-2:]))
             return fn.at(Moments(torch.cat(means)))
 
-    def sampled_at(self, f: Moments, offset: Offset) -> Observation:
-        """Return the distribution of y at a predictor from `sampled`, with the sampled noise."""
-        if isinstance(offset, Moments):
-            return _widened(self.sampled_at(f, offset.mean), offset)
-        likelihood, sampled = self.model.likelihood, cast(Sampled, self.sampled)
+    def at(self, f: Moments, offset: Offset) -> Observation:
+        """Return the distribution of y at a predictor, with the sampled noise if there is any."""
+        if isinstance(offset, Added):
+            return offset.widen(self.at(f, offset.mean))
+        likelihood = self.model.likelihood
         with self.posterior.replay():
             noise = likelihood.noise()
-        if (sampled.noise != 1).any():
-            noise = (noise[0] * noise[0].new_tensor(sampled.noise),)
+        if self.sampled is not None and (self.sampled.noise != 1).any():
+            noise = (noise[0] * noise[0].new_tensor(self.sampled.noise),)
         if offset is not None:
             f = likelihood.shift(f, offset.reshape(len(offset), -1))
         return Observation(likelihood, f, noise)
+
+    def refrozen(self, likelihood: Any = None) -> Self:
+        """Return the member after a change to its model, or with this likelihood's parameters."""
+        if likelihood is not None:
+            self.model.likelihood.load_state_dict(likelihood.state_dict())
+        old = self.posterior
+        record: Any = {"losses": old.losses, "elbo": old.elbo, "converged": old.converged}
+        return replace(self, posterior=Posterior(old.model, old.guide, **record))
 
     def to_columns(self, weights: Tensor) -> Tensor:
         """Turn a linear model's weights, ``(..., n_in, k)``, into those of the table's columns."""
@@ -105,7 +114,3 @@ class Member:
         mean = layer.mask_per_input(self.posterior.keep_prob()["z"]) * layer.weight
         bias = mean.new_zeros(layer.n_out) if layer.bias is None else layer.bias.detach()
         return self.to_columns(mean), bias
-
-
-def _widened(fn: Observation, offset: Moments) -> Observation:
-    return fn.at(fn.f + Moments(torch.zeros_like(offset.variance()), offset.var))

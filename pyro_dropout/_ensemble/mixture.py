@@ -10,7 +10,8 @@ from torch import Tensor
 
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._data.design import Design
-from pyro_dropout._ensemble.member import Member, Offset
+from pyro_dropout._ensemble.added import Offset
+from pyro_dropout._ensemble.member import Member
 from pyro_dropout._ensemble.roots import real_root, whole_root
 
 #: A member with less weight than this is not worth its time or its room in a file.
@@ -46,18 +47,29 @@ class Mixture:
     @torch.no_grad()
     def mean(self, x: Design, offset: Offset = None) -> Tensor:
         """Return E[y], or the classes' probabilities, shaped ``(n_rows, k)``."""
-        return torch.cat([_mean(parts) for _, parts in self._passes(x, offset)])
+        return torch.cat([_mean(parts) for _, parts in self.passes(x, offset)])
+
+    @torch.no_grad()
+    def predictor(self, x: Design, offset: Offset = None) -> tuple[Tensor, Tensor]:
+        """Return the mean and the variance of the predictor."""
+        means, variances = [], []
+        for _, parts in self.passes(x, offset):
+            means.append(mean := sum(w * _over_draws(fn.f.mean) for w, fn in parts))
+            variances.append(
+                sum(w * _over_draws(fn.f.variance() + (fn.f.mean - mean) ** 2) for w, fn in parts)
+            )
+        return torch.cat(means), torch.cat(variances)
 
     @torch.no_grad()
     def log_density(self, x: Design, y: Tensor, offset: Offset = None) -> Tensor:
         """Return each row's predictive log-density."""
-        return torch.cat([_log_density(parts, y[rows]) for rows, parts in self._passes(x, offset)])
+        return torch.cat([_log_density(parts, y[rows]) for rows, parts in self.passes(x, offset)])
 
     @torch.no_grad()
     def class_log_prob(self, x: Design, offset: Offset, n_classes: int) -> Tensor:
         """Return the classes' log-probabilities, ``(n_rows, n_classes)``."""
         blocks = []
-        for _, parts in self._passes(x, offset):
+        for _, parts in self.passes(x, offset):
             like = parts[0][1].f.mean
             if parts[0][1].likelihood.joint:
                 blocks.append(_mean(parts).clamp(min=1e-300).log())
@@ -69,27 +81,22 @@ class Mixture:
     @torch.no_grad()
     def quantiles(self, x: Design, probs: Sequence[float], offset: Offset) -> np.ndarray:
         """Return quantiles of a new y, shaped ``(len(probs), n_rows, k)``."""
-        passes = self._passes(x, offset)
+        passes = self.passes(x, offset)
         return np.concatenate([[_quantile(parts, p) for p in probs] for _, parts in passes], axis=1)
 
     @torch.no_grad()
     def cdf(self, x: Design, y: np.ndarray, offset: Offset) -> np.ndarray:
         """Return P(Y <= y), for y shaped ``(n_rows, k)``."""
-        return np.concatenate([_cdf(parts, y[rows]) for rows, parts in self._passes(x, offset)])
+        return np.concatenate([_cdf(parts, y[rows]) for rows, parts in self.passes(x, offset)])
 
-    def _passes(self, x: Design, offset: Offset) -> Iterator[tuple[slice, _Parts]]:
+    def passes(self, x: Design, offset: Offset) -> Iterator[tuple[slice, _Parts]]:
+        """Yield runs of rows, with each member's weight and distribution of y."""
         step = _ROWS_PER_PASS[self.is_linear]
         for start in range(0, len(x), step):
             rows = slice(start, start + step)
-            part, shift = x.rows(rows), offset_of(offset, rows)
+            part, shift = x.rows(rows), None if offset is None else offset[rows]
             observations = [member.observation(part, shift) for member in self.members]
             yield rows, list(zip(self.weights, observations, strict=True))
-
-
-def offset_of(offset: Offset, rows: slice) -> Offset:
-    if isinstance(offset, Moments):
-        return Moments(offset.mean[rows], offset.variance()[rows])
-    return None if offset is None else offset[rows]
 
 
 def _mean(parts: _Parts) -> Tensor:
@@ -110,7 +117,8 @@ def _cdf(parts: _Parts, y: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
     total = np.zeros(y[rows].shape)
     for weight, fn in parts:
         f = Moments(fn.f.mean[..., rows, :], None if fn.f.var is None else fn.f.var[..., rows, :])
-        total += weight * _over_draws(fn.likelihood.predictive_cdf(y[rows], f, *fn.noise))
+        noise = (part[rows] if part.dim() == 2 else part for part in fn.noise)  # If by row.
+        total += weight * _over_draws(fn.likelihood.predictive_cdf(y[rows], f, *noise))
     return total
 
 

@@ -77,7 +77,7 @@ def _likelihoods(task: Task, noise: str) -> list[Any]:
     varying = task.likelihood.varying()
     if noise == "input":
         if varying is None:
-            raise ValueError("noise='input' needs hidden_layer_sizes and likelihood='normal'.")
+            raise ValueError("In a network, noise='input' needs likelihood='normal'.")
         return [varying]
     # Without the Occam factor the bound would always favour the larger model.
     tries_both = noise == "auto" and varying and task.occam

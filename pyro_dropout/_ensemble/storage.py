@@ -8,9 +8,11 @@ import torch
 from pyro_dropout._core.notices import Notice, Notices
 from pyro_dropout._core.params import to_arrays, to_tensors
 from pyro_dropout._data.scaling import Scaling
+from pyro_dropout._ensemble.added import Random
 from pyro_dropout._ensemble.components import Components
 from pyro_dropout._ensemble.fitted import TableFit
 from pyro_dropout._ensemble.member import Member
+from pyro_dropout._ensemble.noise import Noise
 from pyro_dropout._inference.posterior import Posterior
 from pyro_dropout._inference.sampling.sampled import Sampled
 from pyro_dropout._models.glm import GLM
@@ -18,6 +20,7 @@ from pyro_dropout._models.mlp import MLP
 from pyro_dropout._selection.result import Selection, Signal
 from pyro_dropout._tables.columns import Columns
 from pyro_dropout._tables.encoding import Encoding
+from pyro_dropout._tables.groupings import Grouping
 from pyro_dropout._tables.scaling import UsedTerms
 from pyro_dropout._tables.shapes import Basis, Shape
 from pyro_dropout._tables.targets import Target
@@ -26,6 +29,7 @@ from pyro_dropout.likelihoods._registry import describe, rebuild
 
 State = dict[str, Any]
 _COMPONENTS = ("unmasked", "directions", "explained")
+_RANDOM, _NOISE = ("covariance", "mean", "doubt", "lean"), ("columns", "limits", "weights")
 _SAMPLED = ("keep_prob", "keep_prob_se", "mean", "noise", "masks", "weights", "bias")
 
 
@@ -48,6 +52,8 @@ def table_state(fit: TableFit) -> State:
         "shift": fit.shift,
         "sizes": fit.sizes,
         "cautions": fit.cautions,
+        "random": fit.random and {name: getattr(fit.random, name) for name in _RANDOM},
+        "noise": fit.noise and {name: getattr(fit.noise, name) for name in _NOISE},
         "refusal": fit.refusal,
         "extras": fit.extras,
     }
@@ -63,6 +69,8 @@ def table_from_state(owner: str, state: State) -> TableFit:
     sampled = state.get("sampled") and _sampled(state["sampled"], encoding.groups, *known[1:])
     members[0].sampled = sampled if state.get("sampled_predicts") else None
     added = {key: state[key] for key in ("extras", "shift", "sizes", "cautions") if key in state}
+    for key, kind in [("random", Random), ("noise", Noise)]:
+        added[key] = state.get(key) and kind(**state[key])
     selection = Selection(*known, signals, sampled)
     return TableFit(owner, encoding, members, selection, state["refusal"], **added)
 
@@ -109,6 +117,7 @@ def _encoding_state(encoding: Encoding) -> State:
         },
         "input_mask": encoding.input_mask,
         "has_offset": encoding.has_offset,
+        "groupings": list(map(_grouping_state, encoding.groupings)),
     }
 
 
@@ -124,7 +133,24 @@ def _encoding(state: State, n_outputs: int) -> Encoding:
         Target(rebuild(y["likelihood"], n_outputs), y["names"], y["classes"], units),
         state["input_mask"],
         state["has_offset"],
+        list(map(_grouping, state.get("groupings", ()))),
     )
+
+
+def _grouping_state(grouping: Grouping) -> State:
+    return {
+        "inputs": grouping.inputs,
+        "slopes": grouping.slopes,
+        "levels": grouping.levels,
+        "count": grouping.count,
+        "centre": grouping.scaling.centre,
+        "scale": grouping.scaling.scale,
+    }
+
+
+def _grouping(state: State) -> Grouping:
+    scaling = Scaling(state["centre"], state["scale"])
+    return Grouping(state["inputs"], state["slopes"], state["levels"], state["count"], scaling)
 
 
 def _shape_state(shape: Shape) -> State:

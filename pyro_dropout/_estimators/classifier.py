@@ -16,16 +16,19 @@ class DropoutClassifier(ClassifierMixin, TableEstimator):
 
     Parameters
     ----------
-    likelihood : "auto", "bernoulli", "categorical" or Likelihood
-        By default Bernoulli for two classes, and else categorical.
+    likelihood : "auto", "bernoulli", "categorical", "ordinal" or Likelihood
+        By default Bernoulli for two classes, and else categorical. "ordinal" takes the order of an
+        ordered Categorical or of numbers, and `classes_` is then in that order.
     {parameters}
 
     Attributes
     ----------
     classes_ : array
-    coef_ : array, shape (1, n_terms) for two classes, and else (n_classes, n_terms)
+    coef_ : array, shape (1, n_terms) for two or ordered classes, and else (n_classes, n_terms)
         The average of the ensemble's fits, in the user's units. Linear models only.
     intercept_ : array, shape (1,) or (n_classes,)
+    cut_points_ : array, shape (n_classes - 1,)
+        For ordered classes: P(y <= class c) is sigmoid(cut_points_[c] - predictor).
     {attributes}
 
     Examples

@@ -22,11 +22,11 @@ class DropoutRegressor(RegressorMixin, TableEstimator):
 
     Parameters
     ----------
-    likelihood : {{"normal", "student_t", "poisson", "negative_binomial"}} or Likelihood
-        "student_t" resists outliers. The last two take counts, with the log link. Each fit makes
-        its own copy of an instance, from the same arguments.
+    likelihood : {{"normal", "student_t", "lognormal", "poisson", "negative_binomial"}}
+        "student_t" resists outliers, and "lognormal" suits prices. The last two take counts, with
+        the log link. Each fit makes its own copy of a `Likelihood`, from the same arguments.
     noise : {{"auto", "constant", "input"}}
-        Whether the size of a network's Normal noise depends on the inputs.
+        Whether the size of Normal noise depends on the inputs. Only a network finds out by itself.
     {parameters}
 
     Attributes

@@ -23,13 +23,11 @@ from pyro_dropout._core.runtime import check_device, isolated, seed_of
 from pyro_dropout._data.workers import Workers
 from pyro_dropout._ensemble import findings, plain
 from pyro_dropout._ensemble.curves import reading
-from pyro_dropout._ensemble.curves.fit import fit_shapes
-from pyro_dropout._ensemble.ensemble import fit_linear
 from pyro_dropout._ensemble.fitted import TableFit
 from pyro_dropout._ensemble.linear import GUIDES
-from pyro_dropout._ensemble.network import fit_networks
 from pyro_dropout._ensemble.network_start import Architecture
 from pyro_dropout._ensemble.storage import table_from_state, table_state
+from pyro_dropout._ensemble.table import Plan
 from pyro_dropout._estimators.base import Estimator
 from pyro_dropout._evaluation.comparison import Part, clone_for_fold
 from pyro_dropout._evaluation.table_draws import UserData, to_arviz
@@ -40,6 +38,9 @@ from pyro_dropout.likelihoods import Likelihood
 PARAMETERS = """effects : {"linear", "curves", "interactions"}
         A line for each input; a curve too; or also a joint effect for pairs of inputs. Each curve
         and pair has a mask of its own. With them, `coef_` holds average slopes.
+    random_effects : list of columns, or dict from such a column to a list of others, optional
+        Columns that name clusters, such as schools. Each cluster gets an intercept, and in a dict a
+        slope for each listed column. A tuple of columns names clusters by their combination.
     guide : {"ensemble", "for", "uor", "fixed"} or callable
         "ensemble" averages a sampled sparse posterior and a dense fit by their evidence. Others are
         one fit of that family, and a callable takes the Pyro model and returns its guide.
@@ -90,6 +91,7 @@ class TableEstimator(Estimator[TableFit]):
 
     likelihood: str | Likelihood = "auto"
     effects: str = "linear"
+    random_effects: Any = None
     guide: Any = "ensemble"
     method: str = "fast"
     occam: bool = True
@@ -119,7 +121,7 @@ class TableEstimator(Estimator[TableFit]):
         workers = Workers.join() if self.distributed else Workers()
         roles = self.feature_groups, self.always_keep, self.prior_keep
         kind = self.likelihood, is_classifier(self), self.fit_intercept
-        encoder = Encoder(*kind, *roles, self.device, workers)
+        encoder = Encoder(*kind, *roles, self.device, workers, self.random_effects)
         encoding, task = encoder.encode(X, y, sample_weight, offset)
         names = ("method", "batch_size", "max_steps", "progress", "distributed")
         options = {name: getattr(self, name) for name in names}
@@ -127,23 +129,17 @@ class TableEstimator(Estimator[TableFit]):
         task = replace(task, occam=self.occam, seed=seed, options=options)
         if self.checkpoint is not None:
             task = with_checkpoints(task, self.checkpoint, self.get_params(deep=False), workers)
+        shape = self.hidden_layer_sizes, self.activation, self.prune, self.per_weight
+        network = Architecture(*shape) if is_network else None
+        plan = Plan(type(self).__name__, self.guide, self.effects, noise, network)
         # Even building a model goes through Pyro's handlers, which another thread may have set.
         with isolated(task.seed):
-            if is_network:
-                shape = self.hidden_layer_sizes, self.activation, self.prune, self.per_weight
-                members = fit_networks(task, self.guide, Architecture(*shape), noise)
-            elif self.effects == "linear":
-                members = fit_linear(task, self.guide)
-            else:
-                with_pairs = self.effects == "interactions"
-                encoding, task, members = fit_shapes(encoding, task, self.guide, with_pairs)
-            owner, quick = type(self).__name__, self.guide != "ensemble"
-            return self._adopt(TableFit.of(owner, encoding, task, members, quick=quick))
+            return self._adopt(plan.fit(encoding, task))
 
     def _check_parameters(self, noise: str) -> bool:
         """Return whether they ask for a network."""
         sizes = self.hidden_layer_sizes
-        is_network = sizes is not None and not (isinstance(sizes, Sized) and len(sizes) == 0)
+        is_network = sizes is not None and not _is_empty(sizes)
         if not callable(self.guide):
             check_choice("guide", self.guide, ("ensemble", *GUIDES))
         for name in ("occam", "fit_intercept", "prune", "per_weight", "distributed"):
@@ -157,8 +153,13 @@ class TableEstimator(Estimator[TableFit]):
                 "A network finds its own curves."
             )
         check_choice("noise", noise, ("auto", "constant", "input"))
-        if noise == "input" and not is_network:
-            raise ValueError("noise='input' needs hidden_layer_sizes and likelihood='normal'.")
+        has_clusters = self.random_effects is not None and not _is_empty(self.random_effects)
+        is_sampled = self.guide in ("ensemble", "for") and self.occam and not is_network
+        if has_clusters and not (is_sampled and self.fit_intercept):
+            raise ValueError(
+                "random_effects needs an intercept, occam=True, guide='ensemble' or 'for', and no "
+                "hidden layers."
+            )
         check_optional_counts(self, "batch_size", "max_steps")
         check_device(self.device)
         return is_network
@@ -167,7 +168,7 @@ class TableEstimator(Estimator[TableFit]):
         """Set every fitted attribute, after a fit or a load."""
         self._record, columns, target = fit, fit.encoding.columns, fit.encoding.target
         self.columns_, self.n_features_in_, self.target_names_ = columns, columns.size, target.names
-        for stale in ("feature_names_in_", "coef_", "intercept_"):
+        for stale in ("feature_names_in_", "coef_", "intercept_", "cut_points_"):
             self.__dict__.pop(stale, None)
         if columns.labels and all(isinstance(label, str) for label in columns.labels):
             self.feature_names_in_ = np.array(columns.labels, dtype=object)
@@ -180,6 +181,9 @@ class TableEstimator(Estimator[TableFit]):
         if fit.mixture.is_linear:
             shown = 0 if target.classes is None and len(target.names) == 1 else slice(None)
             self.coef_, self.intercept_ = (part[shown] for part in fit.coefficients())
+        if target.likelihood.ordered:
+            cuts = [member.model.likelihood.noise()[0].tolist() for member in fit.mixture.members]
+            self.cut_points_ = fit.mixture.weights @ np.array(cuts)
         return self
 
     @property
@@ -261,11 +265,12 @@ class TableEstimator(Estimator[TableFit]):
             input, with the interval ``lower`` to ``upper``; their exponentials as ``odds_ratio``
             or ``rate_ratio``, where those apply; ``keep_prob_se``, the sampler's standard error;
             with curves ``curve_prob``, the probability that a line is not enough, and then an
-            effect is an average slope; and ``note``, on what was done to the input. Effects are
-            shrunk towards 0 by their prior, but for `always_keep`. An input with levels or missing
-            cells has a row for each ``term``, and there is a row for each ``class`` or ``target``
-            where there are several. A class's effect is against the average of all classes.
-            Networks have no effects, and fits that `select` refuses have no intervals.
+            effect is an average slope; with random effects their ``spread``, a standard deviation
+            among clusters; and ``note``, on what was done to the input. Effects are shrunk towards
+            0 by their prior, but for `always_keep`. An input with levels or missing cells has a row
+            for each ``term``, and there is a row for each ``class`` or ``target`` where there are
+            several. A class's effect is against the average of all classes. Networks have no
+            effects, and fits that `select` refuses have no intervals.
         """
         return findings.summary(self._fit_record, level)
 
@@ -457,7 +462,7 @@ class TableEstimator(Estimator[TableFit]):
             )
             parameters["guide"] = "for"
         for name in ("random_state", "likelihood"):  # The record has the latter.
-            if isinstance(getattr(self, name), (np.random.RandomState, Likelihood)):
+            if isinstance(parameters.get(name), (np.random.RandomState, Likelihood)):
                 parameters[name] = None
         saved = {name: _plain(value) for name, value in parameters.items()}
         return {"parameters": saved, **table_state(self._fit_record)}
@@ -466,8 +471,13 @@ class TableEstimator(Estimator[TableFit]):
     def _from_state(cls, state: dict[str, Any]) -> Self:
         self = cls(**{name: _restored(value) for name, value in state["parameters"].items()})
         fit = table_from_state(cls.__name__, state)
-        self.likelihood = self.likelihood or fit.encoding.target.likelihood
+        if self.likelihood is None:
+            self.likelihood = fit.encoding.target.likelihood
         return self._adopt(fit)
+
+
+def _is_empty(value: Any) -> bool:
+    return isinstance(value, Sized) and len(value) == 0
 
 
 def _plain(value: Any) -> Any:

@@ -64,7 +64,7 @@ def simulate(
 ) -> dict[str, np.ndarray]:
     """Return the draws of `draw_mixture` for these rows, with "y" in the user's units."""
     part, target = data.part(rows), fit.encoding.target
-    x, offset = fit.rows(part.X, part.extra.get("offset"))
+    x, offset = fit.rows(part.X, part.extra.get("offset"), as_new=prior)
     y = as_tensor(target.to_model(data.outcomes[rows])).to(x.device)
     n_fitted = None if held_out else float(data.weight.sum())
     draws = draw_mixture(fit.mixture, (x, y, offset), count, rng, prior=prior, n_fitted=n_fitted)
@@ -98,6 +98,8 @@ def to_arviz(fit: TableFit, data: UserData, count: int, held_out: bool, seed: in
         found = {"z": encoding.by_input(by_mask).astype(np.int64)}
         for name, own in shapes.items():
             found[f"z_{name}"] = z[:, encoding.n_masks + own.to_numpy()].astype(np.int64)
+        if "random" in draws:
+            found |= {name: own for name, (own, _) in _random_effects(fit, draws["random"]).items()}
         if "weights" in draws:
             coef = encoding.slopes(draws.pop("weights"))
             for name, values in [
@@ -117,6 +119,7 @@ def to_arviz(fit: TableFit, data: UserData, count: int, held_out: bool, seed: in
         target.units.scale
     ).sum()  # The change of variables to the user's units.
     log_likelihood *= data.weight[rows]
+    is_time = target.likelihood.outcome == "time"
     several = ["target"] * (len(target.names) > 1)
     outputs = several or ["class"] * (target.likelihood.n_outputs > 1)
     coords = {
@@ -128,8 +131,12 @@ def to_arviz(fit: TableFit, data: UserData, count: int, held_out: bool, seed: in
     if target.classes is not None:
         coords["class"] = list(map(str, target.classes))
     dims = {"z": ["input"], "coef": ["term", *outputs], "intercept": outputs}
-    dims |= {"y": ["row", *several], "y_row": ["row"]} | {f"z_{name}": [name] for name in shapes}
+    dims |= {"y": ["row", *several], "y_row": ["row"], "event": ["row"]} | {
+        f"z_{name}": [name] for name in shapes
+    }
     coords |= {name: list(own.index) for name, own in shapes.items()}
+    for name, (_, axis) in _random_effects(fit, posterior.get("random")).items():
+        dims[name], coords[axis.name] = [axis.name, *outputs], axis
     # One name cannot have two shapes, and the targets of a row are left out together.
     pointwise, observed = {"y_row" if several else "y": log_likelihood}, data.outcomes[rows]
     return to_inference_data(
@@ -137,7 +144,9 @@ def to_arviz(fit: TableFit, data: UserData, count: int, held_out: bool, seed: in
             parameters(posterior, masks),
             outcomes(posterior.pop("y")),
             pointwise,
-            outcomes(observed),
+            {"y": abs(observed[:, 0]), "event": observed[:, 0] > 0}
+            if is_time
+            else outcomes(observed),
         ),
         Draws(parameters(prior, unfitted), outcomes(prior.pop("y"))),
         [part for m in fit.mixture.members for part in (m.model, m.posterior.guide)],
@@ -146,6 +155,24 @@ def to_arviz(fit: TableFit, data: UserData, count: int, held_out: bool, seed: in
         dims=dims,
         coords=coords,
     )
+
+
+def _random_effects(fit: TableFit, draws: Any) -> dict[str, tuple[np.ndarray, pd.Index]]:
+    """Return draws of the named clusters' effects in the user's units, and their labels."""
+    if fit.random is None:
+        return {}
+    columns, target, found = fit.encoding.columns, fit.encoding.target, {}
+    for grouping, span in zip(fit.encoding.groupings, fit.random.over(None).spans, strict=True):
+        name, size = grouping.name(columns).replace(" / ", "_"), 1 + len(grouping.slopes)
+        names = [
+            f"random_{name}",
+            *(f"random_{columns.texts[j]}_by_{name}" for j in grouping.slopes),
+        ]
+        axis = pd.Index(grouping.levels.tolist(), name=f"{name}_level")
+        for place, scale in enumerate([1, *grouping.scaling.scale]):
+            own = draws[:, span][:, place::size][:, : len(axis)] * target.units.scale / scale
+            found[names[place]] = own if own.shape[-1] > 1 else own[..., 0], axis
+    return found
 
 
 def _shape_masks(fit: TableFit) -> dict[str, pd.Series]:

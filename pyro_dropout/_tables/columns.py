@@ -48,7 +48,7 @@ class Columns:
     categories : dict of int to list
         The levels of each category, by position. The first is the baseline, and has no term.
     ignored : list of int
-        Identifiers. Their one term is zero.
+        Identifiers, and the names of clusters. Their one term is zero.
     times : list of int
         Dates and durations.
     flagged : list of int
@@ -107,15 +107,19 @@ class Columns:
         return self.ranges + np.array([[-MARGIN], [MARGIN]]) * np.ptp(self.ranges, axis=0)
 
     @classmethod
-    def learn(cls, X: Any, weight: np.ndarray, gaps: np.ndarray | None = None) -> tuple[Self, Any]:
+    def learn(
+        cls, X: Any, weight: np.ndarray, gaps: np.ndarray | None = None, aside: Sequence[int] = ()
+    ) -> tuple[Self, Any]:
         """Study a table from `as_table`, and return its `numbers`. Rows of weight 0 have no say.
 
         Where X is a sample, `gaps` counts the missing cells in each column of the whole table.
+        The columns `aside` are no inputs.
         """
         is_frame = isinstance(X, pd.DataFrame)
         self = cls(X.shape[1], list(X.columns) if is_frame else None, np.zeros(X.shape[1]))
+        self.ignored = sorted(aside)
         for position, dtype in enumerate(X.dtypes if is_frame else ()):
-            if not cells.is_plain_number(dtype):
+            if not (cells.is_plain_number(dtype) or position in aside):
                 self._learn_kind(position, X.iloc[:, position], weight)
         values = self.numbers(X)
         for position in self._gaps(values):
@@ -201,7 +205,9 @@ class Columns:
     def numbers(self, X: Any, quiet: bool = True) -> Any:
         """Return one number for each cell, where a category's is its level's position."""
         if not isinstance(X, pd.DataFrame):
-            return X
+            if self.ignored and scipy.sparse.issparse(X):
+                return X @ scipy.sparse.diags_array(1.0 - np.isin(range(self.size), self.ignored))
+            return np.where(np.isin(range(self.size), self.ignored), 0, X) if self.ignored else X
         special = {*self.categories, *self.ignored, *self.times}
         plain = [cells.is_plain_number(d) and j not in special for j, d in enumerate(X.dtypes)]
         if all(plain):
@@ -228,7 +234,8 @@ class Columns:
             warn(
                 f"Column {column.name!r} has levels that training did not: "
                 f"{listing(unseen, show=repr)}. They count as its baseline, "
-                f"{listing(self.categories[position][:1], show=repr)}."
+                f"{listing(self.categories[position][:1], show=repr)}. If its levels are "
+                "clusters, such as people, pass it to random_effects."
             )
         return np.array([*(code or 0 for code in found), np.nan])[codes]
 

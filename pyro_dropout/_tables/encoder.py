@@ -4,14 +4,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 import torch
 
 from pyro_dropout._core.notices import warn
 from pyro_dropout._data.design import Stream, as_tensor
-from pyro_dropout._data.scaling import Scaling
+from pyro_dropout._data.scaling import Scaling, varies
 from pyro_dropout._data.workers import Workers
+from pyro_dropout._inference.nuisance import Clusters
+from pyro_dropout._inference.sampling.screen import MOST_CROSSED
 from pyro_dropout._tables.columns import as_table
-from pyro_dropout._tables.encoding import ALWAYS, NEVER, Encoding
+from pyro_dropout._tables.encoding import ALWAYS, CLUSTER, NEVER, Encoding
+from pyro_dropout._tables.groupings import learn_groupings
 from pyro_dropout._tables.roles import Roles
 from pyro_dropout._tables.rows import per_row, read_weights
 from pyro_dropout._tables.scaling import UsedTerms
@@ -23,6 +27,8 @@ from pyro_dropout.likelihoods import Likelihood
 
 #: With fewer rows, one value often holds most of a column's spread.
 _MIN_ROWS = 50
+
+_START_VARIANCE = 0.2
 
 #: Curves and pairs get so many columns at most, half as many in a stream, and fewer where they
 #: would pass so many cells, dense or sparse. With room for under the least number they are refused.
@@ -41,6 +47,7 @@ class Encoder:
     prior_keep: Any = None
     device: str = "cpu"
     workers: Workers = field(default_factory=Workers)
+    random_effects: Any = None
 
     def encode(
         self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
@@ -49,9 +56,12 @@ class Encoder:
         X = X if isinstance(X, Stream) else as_table(X)
         weight = read_weights(sample_weight, X.shape[0])
         target, outcomes = Target.learn(y, weight, self.likelihood, self.classifies)
+        groupings, codes = learn_groupings(self.random_effects, X, weight)
+        aside = sorted({j for grouping in groupings for j in grouping.inputs})
+        outcomes = np.column_stack([outcomes, codes])
         if offset is not None:
             outcomes = np.column_stack([outcomes, per_row("offset", offset, len(weight))])
-        table = survey(X, outcomes, weight, self.workers)
+        table = survey(X, outcomes, weight, self.workers, aside)
         columns, weight, counts = table.columns, table.weight, table.weight > 0
         columns.summarise(table.statistics)
         roles = Roles(columns)
@@ -69,6 +79,9 @@ class Encoder:
             columns, used, target, _numbered(table, used, masks), offset is not None
         )
 
+        encoding.input_mask[aside], encoding.groupings = CLUSTER, groupings
+        codes = table.outcomes[:, len(target.names) :][:, : len(groupings)].astype(int)
+
         device = torch.empty(0, device=self.device).device  # With its index, as tensors report it.
         x = table.design(used, _least_precision(target))
         return encoding, Task(
@@ -84,12 +97,40 @@ class Encoder:
             # The ensemble for text holds random rows out, which a stream cannot do.
             mostly_zero=2 * used.mostly_zero.sum() > len(used) and not isinstance(X, Stream),
             cells=table.cells,
+            clusters=_clusters(table, encoding, codes) if groupings else None,
         )
+
+
+def _clusters(table: Survey, encoding: Encoding, codes: np.ndarray) -> Clusters:
+    """Set the scales of the slopes' inputs, and return the random effects at their start."""
+    columns, designs, starts = table.columns, [], []
+    for grouping, own in zip(encoding.groupings, codes.T, strict=True):
+        values = table.cells.values(np.arange(len(own)), np.array(grouping.slopes, dtype=int))
+        for j, column in zip(grouping.slopes, values.T, strict=True):
+            if len(columns.categories.get(j, ())) > 2 or not varies(column.min(), column.max()):
+                raise ValueError(
+                    f"A random slope needs a number that varies, or two levels; "
+                    f"{columns.names[j]!r} is neither."
+                )
+        centre = np.average(values, 0, table.weight) if grouping.slopes else np.zeros(0)
+        spread = (table.weight @ (values - centre) ** 2 / table.weight.sum()) ** 0.5
+        grouping.scaling = Scaling(centre, spread)
+        designs.append(grouping.design(own, grouping.factors(values)))
+        start = _START_VARIANCE * np.eye(1 + len(centre))
+        starts.append(np.tile(start, (encoding.target.likelihood.n_outputs, 1, 1)))
+        text = f"Random effects for {grouping.count:,} clusters."
+        if nameless := grouping.count - len(grouping.levels):
+            text += f" Missing in {nameless:,} of the rows: each counts as a cluster of its own."
+        columns.notices.note(text, grouping.inputs[-1])
+    counts = [grouping.count for grouping in encoding.groupings]
+    return Clusters(scipy.sparse.hstack(designs, format="csr"), counts, starts)
 
 
 def room_for_shapes(encoding: Encoding, task: Task) -> int:
     """Return how many columns the curves and pairs may take, or refuse."""
     most = MOST_SHAPED / task.likelihood.n_outputs**0.5
+    if task.clusters is not None:
+        most = min(most, max(MOST_CROSSED / 2 / task.clusters.z.shape[1], _LEAST_SHAPED))
     if isinstance(task.cells.table, Stream):
         return int(most / 2)
     cells = _SHAPED_CELLS[task.cells.is_sparse] * 4 // _least_precision(encoding.target)().nbytes

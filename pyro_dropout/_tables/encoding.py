@@ -1,6 +1,6 @@
 """The record that leads from new rows to the model's inputs, and back to names and units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise, starmap
 from typing import Any
@@ -12,13 +12,15 @@ from torch import Tensor
 
 from pyro_dropout._data.design import Design, Stream, as_tensor
 from pyro_dropout._tables.cells import Cells
-from pyro_dropout._tables.columns import Columns
+from pyro_dropout._tables.columns import Columns, as_table
+from pyro_dropout._tables.groupings import Grouping
 from pyro_dropout._tables.rows import per_row
 from pyro_dropout._tables.scaling import UsedTerms
 from pyro_dropout._tables.targets import Target
 
-#: In place of a mask's number: an input that is always kept, and one that tells nothing.
-ALWAYS, NEVER = -1, -2
+#: In place of a mask's number: an input that is always kept, one that tells nothing, and one that
+#: names clusters.
+ALWAYS, NEVER, CLUSTER = -1, -2, -3
 
 #: Smaller groups, such as a number with its flag for missing cells, keep the common slab.
 MIN_GROUP_SIZE = 3
@@ -34,7 +36,7 @@ class Encoding:
     Attributes
     ----------
     input_mask : array of int, shape (n_inputs,)
-        Each input's mask, or `ALWAYS`, or `NEVER`. The masks of shapes are numbered after these.
+        Each input's mask, or one of the codes above. The masks of shapes are numbered after these.
     """
 
     columns: Columns
@@ -42,6 +44,7 @@ class Encoding:
     target: Target
     input_mask: np.ndarray
     has_offset: bool
+    groupings: list[Grouping] = field(default_factory=list)
 
     @cached_property
     def n_masks(self) -> int:
@@ -90,6 +93,16 @@ class Encoding:
         table = X if isinstance(X, Stream) else self.columns.read(X, owner)
         return Cells(self.columns, table, owner=owner)
 
+    def memberships(self, X: Any, cells: Cells) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Return new rows' `Grouping.codes` and `Grouping.factors`, for each grouping."""
+        if isinstance(X, Stream):
+            raise ValueError("A model with random effects predicts for tables, not for a Stream.")
+        X, rows = as_table(X), np.arange(cells.table.shape[0])
+        return [
+            (own.codes(X, self.columns), own.factors(cells.values(rows, np.array(own.slopes, int))))
+            for own in self.groupings
+        ]
+
     def design(self, cells: Cells) -> Design:
         """Return new rows as the model takes them."""
         return cells.design(self.used, np.float64, most_held=_MOST_HELD)
@@ -114,7 +127,7 @@ class Encoding:
 
     def by_input(self, by_mask: np.ndarray) -> np.ndarray:
         """Spread values of the inputs' masks, ``(..., n_masks)``, over the inputs."""
-        ends = np.broadcast_to([0.0, 1.0], (*by_mask.shape[:-1], 2))  # For NEVER and ALWAYS.
+        ends = np.broadcast_to([1.0, 0.0, 1.0], (*by_mask.shape[:-1], 3))  # For the codes.
         return np.concatenate([by_mask, ends], axis=-1)[..., self.input_mask]
 
     def slopes(self, weights: np.ndarray) -> np.ndarray:

@@ -36,10 +36,12 @@ class Survey(NamedTuple):
     cells: Cells
 
 
-def survey(X: Any, outcomes: np.ndarray, weight: np.ndarray, workers: Workers) -> Survey:
+def survey(
+    X: Any, outcomes: np.ndarray, weight: np.ndarray, workers: Workers, aside: list[int]
+) -> Survey:
     if isinstance(X, Stream):
         return _of_stream(X, outcomes, weight, workers)
-    columns, values = Columns.learn(X, weight)
+    columns, values = Columns.learn(X, weight, aside=aside)
     terms, counted = columns.expand(values), np.flatnonzero(weight)
     if not weight.all():
         terms, outcomes, weight = terms[weight > 0], outcomes[weight > 0], weight[weight > 0]

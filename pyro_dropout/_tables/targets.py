@@ -11,10 +11,14 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from pyro_dropout._core.checks import check_choice
+from pyro_dropout._core.words import listing
 from pyro_dropout._data.frames import plain_table
 from pyro_dropout._data.scaling import Scaling, varies
+from pyro_dropout._data.survival import signed_times
 from pyro_dropout.likelihoods import Bernoulli, Categorical, Likelihood
 from pyro_dropout.likelihoods._registry import fresh, named, suits_tables
+
+MOST_ORDERED = 100
 
 
 @dataclass
@@ -28,6 +32,7 @@ class Target:
     names: list[str]  # One for each column of y.
     classes: np.ndarray | None
     units: Scaling
+    is_ordered: bool = False  # Whether y said so itself. It is not saved.
 
     @property
     def is_count(self) -> bool:
@@ -47,11 +52,14 @@ class Target:
         cls, y: Any, weight: np.ndarray, likelihood: str | Likelihood, classifies: bool
     ) -> tuple[Self, np.ndarray]:
         """Return y as columns too, with classes as numbers. `standardise` then sets its units."""
-        classes = None
+        classes, kind = None, named().get(likelihood) if isinstance(likelihood, str) else likelihood
         if classifies:
             labels = _labels(y, len(weight), warn=True)
-            check_classification_targets(labels)
-            classes = np.unique(labels[weight > 0])
+            if getattr(kind, "ordered", False):
+                classes = _in_order(y, np.unique(labels[weight > 0]))
+            else:
+                check_classification_targets(labels)
+                classes = np.unique(labels[weight > 0])
             if len(classes) < 2:
                 only = classes.tolist()[0]
                 raise ValueError(
@@ -59,6 +67,7 @@ class Target:
                 )
             values = pd.Index(classes).get_indexer(labels)[:, None].astype(float)
         else:
+            y = signed_times(y) if getattr(kind, "outcome", None) == "time" else y
             values = _values(y, len(weight))
         width = values.shape[1]
         sized = _sized(likelihood, width, classes)
@@ -68,6 +77,12 @@ class Target:
         for name, column in zip(self.names, values[weight > 0].T, strict=True):
             if fault := sized.fault(column):
                 raise ValueError(f"The target {name!r} {fault}")
+        if settings := sized.settings_for(values[weight > 0, 0], weight[weight > 0]):
+            self.likelihood = sized = fresh(sized, sized.n_outputs, **settings)
+        if classes is not None and not sized.allows(torch.arange(len(classes)).double()).all():
+            name = type(sized).__name__
+            raise ValueError(f"y has {len(classes)} classes, and {name} takes {sized.support}.")
+        self.is_ordered = bool(getattr(_categories(y), "ordered", False))
         return self, values
 
     def standardise(
@@ -89,6 +104,7 @@ class Target:
     def read(self, y: Any, n_rows: int) -> np.ndarray:
         """Check new outcomes, and return them as columns: class numbers, or the user's units."""
         if self.classes is None:
+            y = signed_times(y) if self.likelihood.outcome == "time" else y
             values = _values(y, n_rows)
             self._check_support(y, values)
             if isinstance(y, pd.DataFrame) and sorted(map(str, y.columns)) == sorted(self.names):
@@ -129,10 +145,31 @@ def _sized(likelihood: str | Likelihood, width: int, classes: np.ndarray | None)
         check_choice("likelihood", likelihood, kinds)
         kind = kinds[likelihood]
         likelihood = kind.key
-    sized = fresh(likelihood, len(classes) if classes is not None and kind.joint else width)
-    if classes is not None and not sized.allows(torch.arange(len(classes)).double()).all():
-        raise ValueError(f"y has {len(classes)} classes, and {kind.__name__} takes {kind.support}.")
-    return sized
+    return fresh(likelihood, len(classes) if classes is not None and kind.joint else width)
+
+
+def _categories(y: Any) -> pd.CategoricalDtype | None:
+    y = plain_table(y)
+    dtype = y.dtypes.iloc[0] if isinstance(y, pd.DataFrame) else getattr(y, "dtype", None)
+    return dtype if isinstance(dtype, pd.CategoricalDtype) else None
+
+
+def _in_order(y: Any, classes: np.ndarray) -> np.ndarray:
+    """Put classes in the order of an ordered Categorical, or of their numbers."""
+    if len(classes) > MOST_ORDERED:
+        raise ValueError(
+            f"y has {len(classes):,} different values, and ordered classes are at most "
+            f"{MOST_ORDERED}. Use DropoutRegressor."
+        )
+    if (dtype := _categories(y)) is not None and dtype.ordered:
+        order = _labels(dtype.categories.to_series(), len(dtype.categories), warn=False)
+        return order[np.isin(order, classes)]
+    if classes.dtype.kind not in "biuf":
+        raise ValueError(
+            f"Ordered classes need an order, and y is text: {listing(classes)}. Pass "
+            "pandas.Categorical(y, categories=[lowest, ..., highest], ordered=True), or numbers."
+        )
+    return classes
 
 
 def _names(y: Any, width: int) -> list[str]:

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pyro_dropout._data.design import Design
 from pyro_dropout._inference.loop import fit
+from pyro_dropout._inference.nuisance import Clusters
 from pyro_dropout._inference.posterior import Posterior
 from pyro_dropout._inference.sampling.linear import Hints
 from pyro_dropout.likelihoods import Likelihood
@@ -38,6 +40,8 @@ class Task:
         What the columns were made from.
     hints : Hints
         For the sampler.
+    clusters, effects : optional
+        The random effects, and their means so far, ``(q, k)``.
     """
 
     x: Design
@@ -57,6 +61,8 @@ class Task:
     variance: Tensor | None = None
     cells: Any = None
     hints: Hints = field(default_factory=Hints)
+    clusters: Clusters | None = None
+    effects: np.ndarray | None = None
 
     @property
     def n_masks(self) -> int:
@@ -73,6 +79,18 @@ class Task:
     def per_row(self) -> dict[str, Any]:
         """The model's keywords."""
         return {"sample_weight": self.sample_weight, "offset": self.offset}
+
+    def random_start(self, rows: Any = slice(None)) -> np.ndarray:
+        """Return what the random effects add to some rows so far."""
+        return np.zeros((1, 1)) if self.clusters is None else self.clusters.z[rows] @ self.effects
+
+    def given_effects(self) -> Self:
+        """Return the same with the random effects as an offset, which the Pyro model can take."""
+        if self.clusters is None:
+            return self
+        added = self.y.new_tensor(self.random_start())
+        offset = added if self.offset is None else added + self.offset.reshape(len(added), -1)
+        return replace(self, offset=offset, clusters=None)
 
     def rows(self, index: Tensor | slice) -> Self:
         columns = {"y": self.y, **self.per_row}

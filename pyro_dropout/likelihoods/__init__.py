@@ -8,14 +8,18 @@ from pyro_dropout.likelihoods._classes import Bernoulli, Categorical
 from pyro_dropout.likelihoods._continuous import Normal, StudentT
 from pyro_dropout.likelihoods._counts import NegativeBinomial, Poisson
 from pyro_dropout.likelihoods._heteroscedastic import Heteroscedastic
+from pyro_dropout.likelihoods._lognormal import LogNormal
+from pyro_dropout.likelihoods._ordinal import Ordinal
 
 __all__ = [
     "Bernoulli",
     "Categorical",
     "Heteroscedastic",
     "Likelihood",
+    "LogNormal",
     "NegativeBinomial",
     "Normal",
+    "Ordinal",
     "Poisson",
     "StudentT",
 ]

@@ -66,7 +66,7 @@ class Likelihood(ParamModule):
 
     #: The name that ``likelihood=`` and the command take. By default the class's dotted path.
     key: ClassVar[str]
-    #: What y is: a "measurement", a "count" or a "class".
+    #: What y is: a "measurement", a "count", a "class", or a "time" that may be censored.
     outcome: ClassVar[str] = "measurement"
     #: What f is of E[y]: "identity", "log" or "logit". Only under the first is y standardised.
     link: ClassVar[str | None] = None
@@ -75,7 +75,7 @@ class Likelihood(ParamModule):
     effect: ClassVar[str] = "the linear predictor of {target}"
     #: What exp(effect) multiplies, such as "odds", if that has a name.
     ratio: ClassVar[str | None] = None
-    #: Whether y is f plus noise whose scale is exp(`log_scale`), as least squares can fit it.
+    #: Whether `linked` y is f plus noise of scale exp(`log_scale`), as least squares can fit it.
     additive: ClassVar[bool] = False
     #: The values that y may take, in words, for error messages.
     support: ClassVar[str] = "finite numbers within the support of its distribution"
@@ -85,6 +85,11 @@ class Likelihood(ParamModule):
     exact: ClassVar[bool] = False
     #: Whether the covariance between the predictor's columns matters.
     joint: ClassVar[bool] = False
+    #: Whether its classes have an order.
+    ordered: ClassVar[bool] = False
+    #: Whether `noise` is one vector that trades off against the weights, as cut points do. The
+    #: sampler then integrates over it.
+    entangled: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -178,6 +183,14 @@ class Likelihood(ParamModule):
         """Return a centre and a scale for a column of y, under the identity link."""
         centre = np.average(y, weights=weight) if centred else 0.0
         return centre, np.average((y - centre) ** 2, weights=weight) ** 0.5
+
+    def linked(self, y: Tensor) -> Tensor:
+        """Return y on the scale of f, for an `additive` likelihood."""
+        return y
+
+    def settings_for(self, y: np.ndarray, weight: np.ndarray) -> dict[str, Any]:
+        """Return the arguments that an estimator should take from a column of y."""
+        return {}
 
     def varying(self) -> str | None:
         """Return the key of this likelihood with noise that depends on the inputs, if any."""

@@ -68,13 +68,15 @@ class Normal(_LocationScale):
         return self.log_prob(y, f.mean, *noise) - 0.5 * f.variance() / noise[0] ** 2
 
     def predictive_log_density(self, y: Tensor, f: Moments, *noise: Tensor) -> Tensor:
-        return self._marginal(f, *noise).log_prob(y)
+        return self.log_prob(y, f.mean, _widened(f, *noise))
 
     def predictive_cdf(self, y: np.ndarray, f: Moments, *noise: Tensor) -> np.ndarray:
-        return self._marginal(f, *noise).cdf(f.mean.new_tensor(y)).detach().cpu().numpy()
+        standard = (self.linked(f.mean.new_tensor(y)) - f.mean) / _widened(f, *noise)
+        return torch.special.ndtr(standard).detach().cpu().numpy()
 
-    def _marginal(self, f: Moments, *noise: Tensor) -> dist.Normal:
-        return self.distribution(f.mean, (noise[0] ** 2 + f.variance()).sqrt())
+
+def _widened(f: Moments, *noise: Tensor) -> Tensor:
+    return (noise[0] ** 2 + f.variance()).sqrt()
 
 
 class StudentT(_LocationScale):

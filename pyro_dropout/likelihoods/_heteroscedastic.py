@@ -12,7 +12,7 @@ from pyro_dropout.likelihoods._base import PREDICTION_POINTS, Likelihood
 from pyro_dropout.likelihoods._continuous import MIN_SCALE, mean_and_spread
 
 #: The range of log sigma, in standardised units. Far from the data it would overflow.
-_LOG_SCALES = (math.log(MIN_SCALE), -math.log(MIN_SCALE))
+LOG_SCALES = (math.log(MIN_SCALE), -math.log(MIN_SCALE))
 
 
 class Heteroscedastic(Likelihood):
@@ -44,15 +44,11 @@ class Heteroscedastic(Likelihood):
 
     def distribution(self, f: Tensor, *noise: Tensor) -> dist.Normal:
         location, log_scale = f.chunk(2, -1)
-        return dist.Normal(location, log_scale.clamp(*_LOG_SCALES).exp(), validate_args=False)
+        return dist.Normal(location, log_scale.clamp(*LOG_SCALES).exp(), validate_args=False)
 
     def closed_form(self, y: Tensor, f: Moments, *noise: Tensor) -> Tensor:
         location, log_scale = _halves(f)
-        level = log_scale.mean.clamp(*_LOG_SCALES)
-        squares = (y - location.mean) ** 2 + location.variance()
-        # The cap keeps a wild start, or a wild row, from overflowing.
-        precision = (2 * (log_scale.variance().clamp(max=_LOG_SCALES[1]) - level)).exp()
-        return -0.5 * (squares * precision + math.log(2 * math.pi)) - level
+        return expected_normal((y - location.mean) ** 2 + location.variance(), log_scale)
 
     def points(self, f: Moments, count: int) -> tuple[Tensor, Tensor]:
         (locations, weights), (log_scales, _) = (half.nodes(count) for half in _halves(f))
@@ -74,7 +70,7 @@ class Heteroscedastic(Likelihood):
         """Return a mixture of Normals: f is integrated out exactly, and g by quadrature."""
         location, log_scale = _halves(f)
         points, weights = log_scale.nodes(PREDICTION_POINTS)
-        variance = (2 * points.clamp(*_LOG_SCALES)).exp() + location.variance()
+        variance = (2 * points.clamp(*LOG_SCALES)).exp() + location.variance()
         return dist.Normal(location.mean, variance.sqrt(), validate_args=False), weights
 
     def initialize(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
@@ -86,6 +82,14 @@ class Heteroscedastic(Likelihood):
 
     def information(self) -> float:
         return 1.0  # Of the order of one row's information about g, whatever the noise.
+
+
+def expected_normal(squares: Tensor, log_scale: Moments) -> Tensor:
+    """Return the expected Normal log-density of errors with these mean squares."""
+    level = log_scale.mean.clamp(*LOG_SCALES)
+    # The cap keeps a wild start, or a wild row, from overflowing.
+    precision = (2 * (log_scale.variance().clamp(max=LOG_SCALES[1]) - level)).exp()
+    return -0.5 * (squares * precision + math.log(2 * math.pi)) - level
 
 
 def _halves(f: Moments) -> tuple[Moments, Moments]:

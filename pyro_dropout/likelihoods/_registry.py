@@ -25,7 +25,7 @@ def resolve(likelihood: str | Likelihood, n_outputs: int) -> Likelihood:
     return CLASSES[likelihood](n_outputs)
 
 
-def fresh(likelihood: str | Likelihood, n_outputs: int) -> Likelihood:
+def fresh(likelihood: str | Likelihood, n_outputs: int, **changes: Any) -> Likelihood:
     """Return an unfitted likelihood of the same kind and settings, for one model."""
     if not isinstance(likelihood, Likelihood):
         return resolve(likelihood, n_outputs)
@@ -34,7 +34,7 @@ def fresh(likelihood: str | Likelihood, n_outputs: int) -> Likelihood:
             "An estimator makes its likelihoods afresh, so it cannot hold a frozen parameter. "
             "Make that value an argument of the likelihood, or use GLM and fit."
         )
-    return _make(type(likelihood), _settings(likelihood), n_outputs)
+    return _make(type(likelihood), _settings(likelihood) | changes, n_outputs)
 
 
 def describe(likelihood: Likelihood) -> str | dict[str, Any]:

@@ -10,8 +10,8 @@ from scipy import stats
 
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._ensemble.curves import screen
-from pyro_dropout._ensemble.curves.joint import Joint
 from pyro_dropout._ensemble.curves.parts import log_factor
+from pyro_dropout._ensemble.joint import Joint
 from pyro_dropout._inference.sampling import prior
 from pyro_dropout._inference.sampling.certain import Certain
 from pyro_dropout._tables.shapes import learn_basis

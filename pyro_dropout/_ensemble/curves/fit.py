@@ -1,6 +1,5 @@
 """From a table's linear fit to one with curves and pairs."""
 
-import copy
 from dataclasses import replace
 from typing import Any, cast
 
@@ -9,18 +8,17 @@ import torch
 from scipy.special import expit, logit
 from torch import Tensor
 
-from pyro_dropout._core.moments import Moments
 from pyro_dropout._core.params import assign
 from pyro_dropout._data.design import as_tensor
-from pyro_dropout._ensemble.curves.joint import Joint
 from pyro_dropout._ensemble.curves.offers import Offer, choose_offers
 from pyro_dropout._ensemble.curves.search import MOST_INPUTS, Sample, Search
-from pyro_dropout._ensemble.ensemble import fit_linear, reweighed
+from pyro_dropout._ensemble.ensemble import reweighed
+from pyro_dropout._ensemble.joint import Joint
 from pyro_dropout._ensemble.linear import GUIDES, build, fit_single
 from pyro_dropout._ensemble.member import Member
 from pyro_dropout._inference.sampling.linear import Hints
 from pyro_dropout._tables.encoder import room_for_shapes, with_shapes
-from pyro_dropout._tables.encoding import NEVER, Encoding
+from pyro_dropout._tables.encoding import ALWAYS, Encoding
 from pyro_dropout._tables.task import Task
 from pyro_dropout.guides import FORGuide
 
@@ -35,18 +33,16 @@ _TOLERANCE = 1e-4
 
 
 def fit_shapes(
-    encoding: Encoding, task: Task, guide: Any, with_pairs: bool
+    encoding: Encoding, task: Task, members: list[Member], guide: Any, with_pairs: bool
 ) -> tuple[Encoding, Task, list[Member]]:
-    """Return the table with the shapes that the search offers, and the members fitted to it."""
-    room = room_for_shapes(encoding, task)
-    members = fit_linear(task, guide)
-    linear = members[0]
+    """Return the table with the shapes that the search offers, and the linear members refitted."""
+    room, linear = room_for_shapes(encoding, task), members[0]
     if not isinstance(linear.posterior.guide, FORGuide):
         linear = fit_single(task, "for")
     counted = np.flatnonzero(task.weight.cpu().numpy())
     rows = counted[np.linspace(0, len(counted) - 1, min(len(counted), MOST_ROWS)).astype(int)]
     sample, lines = _sample(encoding, task, linear, rows), _lines(task, linear)
-    search = _search(task, linear, sample, rows, lines, room)
+    search = Search(sample, *Joint.around(linear, task, rows, lines), room)
     if len(sample.inputs):
         search.run(with_pairs)
     if sample.n_inputs > MOST_INPUTS:
@@ -67,9 +63,11 @@ def fit_shapes(
     )
     certain, movable = (task.n_masks + np.flatnonzero(own) for own in flags)
     wider = replace(wider, hints=Hints(encoding.parents, certain, movable))
+    if task.clusters is not None:
+        wider = replace(wider, effects=search.joint.effects)
     padding, start = wider.x.shape[1] - task.x.shape[1], (linear, lines, search.joint, offers)
     centre = encoding.used.scaling.centre[-padding:]
-    lead = _fit(replace(wider, prior_keep=prior), guide, centre, *start)
+    lead = _fit(replace(wider, prior_keep=prior).given_effects(), guide, centre, *start)
     others = [replace(member, padding=padding) for member in members if member.kind != "sparse"]
     lead.weight = 1 - sum(member.weight for member in others)
     gain = max(lead.posterior.elbo - linear.posterior.elbo, 0)
@@ -80,7 +78,7 @@ def _sample(encoding: Encoding, task: Task, linear: Member, rows: np.ndarray) ->
     columns, masks = encoding.columns, encoding.input_mask
     keep_prob = encoding.by_input(linear.posterior.keep_prob()["z"].cpu().numpy())
     inputs = np.argsort(-keep_prob, kind="stable")
-    inputs = inputs[masks[inputs] != NEVER]
+    inputs = inputs[masks[inputs] >= ALWAYS]
     n_inputs, inputs = len(inputs), inputs[: min(MOST_OFFERED, MOST_CELLS // len(rows))]
     values = task.cells.values(rows, inputs)
     varies = np.ptp(values, axis=0) > 0
@@ -109,23 +107,6 @@ def _lines(task: Task, linear: Member) -> np.ndarray:
     keep = layer.mask_per_input(linear.posterior.keep_prob()["z"])[:, 0].cpu().numpy()
     count = max(min(int(task.weight.sum()) // 5, len(task.y) // 2), np.count_nonzero(keep > 0.5))
     return np.sort(np.argsort(-keep, kind="stable")[: min(count, _MOST_LINES)])
-
-
-@torch.no_grad()
-def _search(
-    task: Task, linear: Member, sample: Sample, rows: np.ndarray, lines: np.ndarray, room: int
-) -> Search:
-    layer, (weights, bias) = linear.model.linear, linear.coefficients()
-    f = linear.observation(task.x, task.offset).f
-    f = Moments(f.mean.cpu()[rows], f.variance().cpu()[rows])
-    x = task.x.sample(rows, as_tensor(lines).to(task.x.device)).double().cpu()
-    base = (f.mean - x @ weights.cpu()[lines] - bias.cpu()).numpy()
-    with linear.posterior.replay():
-        variance = layer.prior_variance(task.x, linear.model.likelihood.noise_scale(), task.weight)
-    variance = np.append(variance.expand(layer.n_in, 1).cpu().numpy()[lines, 0], 1e4)
-    likelihood = copy.deepcopy(linear.model.likelihood).cpu()
-    joint = Joint(likelihood, task.y.cpu()[rows], as_tensor(sample.weight), base, f)
-    return Search(sample, joint, np.vstack([x.numpy().T, np.ones(len(rows))]), variance, room)
 
 
 def _fit(

@@ -11,6 +11,7 @@ from pyro_dropout._data.design import Design, as_tensor
 from pyro_dropout._data.workers import cut
 from pyro_dropout._ensemble.fitted import TableFit
 from pyro_dropout._tables.cells import Cells
+from pyro_dropout._tables.encoding import CLUSTER
 from pyro_dropout._tables.roles import Roles
 
 #: A line is given at so many points, and each side of a pair at no more than so many.
@@ -68,7 +69,8 @@ def _keys(fit: TableFit) -> tuple[list[Key], np.ndarray]:
 def parts(fit: TableFit, X: Any, keys: list[Key] | None = None) -> dict[Key, np.ndarray]:
     """Return what these inputs and pairs, or all, add to each row: ``(n_rows, k)`` for each."""
     (every, owner), encoding = _keys(fit), fit.encoding
-    keys, x = every if keys is None else keys, encoding.design(encoding.cells(X, fit.owner))
+    keys, numbers = every if keys is None else keys, encoding.cells(X, fit.owner)
+    x = encoding.design(numbers)
     place = pd.Index(keys, tupleize_cols=False).get_indexer(pd.Index(every, tupleize_cols=False))
     terms = np.flatnonzero(place[owner] >= 0)
     weights = fit.weights()[0][terms] * encoding.target.units.scale
@@ -76,7 +78,13 @@ def parts(fit: TableFit, X: Any, keys: list[Key] | None = None) -> dict[Key, np.
     maps = [scipy.sparse.csr_array((own, cells), (len(terms), len(keys))) for own in weights.T]
     blocks = (_terms(x.rows(rows), terms) for rows in _runs(x))
     values = np.concatenate([np.stack([block @ own for own in maps], -1) for block in blocks])
-    return dict(zip(keys, values.swapaxes(0, 1), strict=True))
+    found = dict(zip(keys, values.swapaxes(0, 1), strict=True))
+    if fit.random is not None and keys is every:
+        spans, rows = fit.random.over(None).spans, encoding.memberships(X, numbers)
+        for grouping, span, own in zip(encoding.groupings, spans, rows, strict=True):
+            added = grouping.design(*own) @ fit.random_mean[span]
+            found[grouping.inputs[-1],] += added * encoding.target.units.scale
+    return found
 
 
 def _runs(x: Design) -> list[slice]:
@@ -121,6 +129,8 @@ def effect_curve(fit: TableFit, inputs: Key, level: float) -> pd.DataFrame:
     columns, target = encoding.columns, encoding.target
     if columns.ranges is None:
         raise ValueError("This model was saved by a release that kept no ranges. Fit again.")
+    if CLUSTER in encoding.input_mask[list(inputs)]:
+        raise ValueError("Clusters have no curve. Their effects are in contributions and to_arviz.")
     sides = [_points(fit, j, _POINTS if len(inputs) == 1 else _PAIR_POINTS) for j in inputs]
     grid = np.column_stack([side.ravel() for side in np.meshgrid(*sides, indexing="ij")])
     key = tuple(sorted(inputs))

@@ -31,10 +31,7 @@ def bends(
         for earlier in functions[-2:]:
             new = new - earlier * (weight @ (new * earlier) / weight.sum())
         functions.append(_unit(new, weight, 1e-2).astype(np.float32))
-    parts = [
-        _tested(own.T @ slope, own.T**2 @ _squares(slope, weight), slope, weight)
-        for own in functions[2:]
-    ]
+    parts = [_tested(own.T @ slope, own.T**2 @ _squares(slope), slope) for own in functions[2:]]
     statistic, share = np.sum(parts, axis=0)
     return stats.chi2.logsf(statistic, (_DEGREE - 1) * slope.shape[1]), share
 
@@ -45,20 +42,19 @@ def products(
     """Return the log p-value of each product of two columns, and the share it explains."""
     slope, squares = slope.astype(np.float32), values**2
     scores = np.stack([values.T * own @ values for own in slope.T], -1)
-    spreads = [squares.T * own @ squares for own in _squares(slope, weight).T]
-    statistic, share = _tested(scores, np.stack(spreads, -1), slope, weight)
+    spreads = [squares.T * own @ squares for own in _squares(slope).T]
+    statistic, share = _tested(scores, np.stack(spreads, -1), slope)
     np.fill_diagonal(statistic, 0)
     return stats.chi2.logsf(statistic, slope.shape[1]), share
 
 
-def _squares(slope: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Each row's variance: its own, which allows for uneven noise, and at least the average."""
-    own = slope**2 / weight.clip(min=1e-30)[:, None]
-    return ((own + weight[:, None] * own.sum(0) / weight.sum()) / 2).astype(np.float32)
+def _squares(slope: np.ndarray) -> np.ndarray:
+    """Each row's variance: half its own, which allows for uneven noise, and half the average."""
+    return ((slope**2 + (slope**2).mean(0)) / 2).astype(np.float32)
 
 
 def _tested(
-    score: np.ndarray, variance: np.ndarray, slope: np.ndarray, weight: np.ndarray
+    score: np.ndarray, variance: np.ndarray, slope: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     statistic = (score**2 / variance.clip(min=1e-30)).sum(-1)
-    return statistic, statistic / (weight.sum() * slope.shape[1])
+    return statistic, statistic / slope.size

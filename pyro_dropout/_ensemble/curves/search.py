@@ -15,7 +15,6 @@ import numpy as np
 from scipy.special import expit
 
 from pyro_dropout._ensemble.curves import screen
-from pyro_dropout._ensemble.curves.joint import Joint
 from pyro_dropout._ensemble.curves.parts import (
     SIDE,
     Part,
@@ -25,6 +24,7 @@ from pyro_dropout._ensemble.curves.parts import (
     pair_spectra,
     sizes,
 )
+from pyro_dropout._ensemble.joint import Joint
 from pyro_dropout._tables.shapes import Basis, learn_basis
 
 #: So many inputs get a basis. Where there are more, `screen` picks some in each round.

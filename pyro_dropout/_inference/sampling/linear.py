@@ -78,7 +78,7 @@ def sample_linear(
         working = working.settled(kept, working.prior_var[kept])
     budget = effort * BUDGET * (1 + min(len(columns), 1000) / 500) * k**0.5
     problem, starts = (columns, masks, learned, hints or Hints(), alone), [z[masks] for z in starts]
-    if not working.is_exact:
+    if not (working.is_exact or working.clusters):
         # Rows that the fit explains with ease have no curvature, so that dropping the column
         # that separates them seems to cost nothing (Hauck & Donner 1977).
         pilot = _sample(working, *problem, starts, _PILOT * budget, 4 * TOLERANCE, rng)[0]

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._data.design import Design
@@ -37,6 +38,11 @@ class Sampled:
     def columns(self) -> np.ndarray:
         """The sampled columns."""
         return np.flatnonzero((self.groups < 0) | np.isin(self.groups, self.masks))
+
+    @property
+    def varying(self) -> np.ndarray:
+        """Those of them that some draw keeps."""
+        return self._spread[0]
 
     @property
     def flat_z(self) -> np.ndarray:
@@ -97,13 +103,19 @@ class Sampled:
         weights[:, self.columns] = self._dense[at]
         return z, weights, self.bias[at]
 
-    def predictor(self, x: Design, *, covariance: bool) -> Moments:
-        """Return the moments of ``x @ (z * w) + b``."""
+    def predictor(self, x: Design, *, covariance: bool, lean: Tensor | None = None) -> Moments:
+        """Return the moments of ``x @ (z * w) + b``.
+
+        With `lean`, ``(k, n, c + 1)``, a term is added that moves by so much with the `varying`
+        weights and the intercept.
+        """
         used, root, outside, mean = (
             torch.from_numpy(part).to(x.device) for part in (*self._spread, self.mean)
         )
         draws = torch.addmm(root[-1].flatten(), x.columns(used).double(), root[:-1].flatten(1))
         draws = draws.unflatten(1, root.shape[1:])
+        if lean is not None:
+            draws += torch.einsum("knc,crk->nrk", lean, root)
         rest = x.squares_times(outside).clamp(min=0) if outside.any() else 0 * draws[:, 0]
         cov = draws.mT @ draws + rest.diag_embed() if covariance else None
         return Moments(x.times(mean[:-1]) + mean[-1], draws.square().sum(1) + rest, cov)

@@ -18,6 +18,9 @@ MIN_CORRELATION = 0.5
 #: quadratic in the first, and the time cubic in the others.
 MOST_COLUMNS, MOST_KEPT, LARGEST_MASK = 2000, 400, 200
 
+#: The most columns times random effects.
+MOST_CROSSED = 50_000_000
+
 #: So many of the likeliest dropped masks are searched for an effect that the fit smeared.
 _MOST_DIFFUSE = 100
 
@@ -91,7 +94,8 @@ def screen(
     """
     prob, shrink = working.keep_prob[:count], working.weight.shape[1] ** (1 / 3)
     sizes = stand_ins.sizes(np.arange(len(prob)))
-    room = MOST_COLUMNS / shrink - len(stand_ins.columns([-1]))
+    effects = working.clusters.z.shape[1] if working.clusters else 1
+    room = min(MOST_COLUMNS / shrink, MOST_CROSSED / effects) - len(stand_ins.columns([-1]))
     strength = np.bincount(working.groups + 1, (working.weight**2).sum(1) * stand_ins.norms**2)[1:]
     kept = np.flatnonzero((prob > 0.5) & (sizes <= LARGEST_MASK))
     kept = kept[np.argsort(-strength[kept], kind="stable")]

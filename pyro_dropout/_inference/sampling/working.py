@@ -1,6 +1,7 @@
 """A fitted GLM, seen as a weighted linear regression around its optimum."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,7 +11,9 @@ from torch import Tensor
 
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._data.design import Design, SparseDesign
-from pyro_dropout._inference.expansion import derivatives
+from pyro_dropout._data.workers import cut
+from pyro_dropout._inference.expansion import derivatives, noise_derivatives
+from pyro_dropout._inference.nuisance import Clusters, Nuisance
 from pyro_dropout._inference.posterior import Posterior, outcome_sites
 from pyro_dropout._inference.sampling.sampled import Sampled
 from pyro_dropout.likelihoods._continuous import MIN_SCALE
@@ -58,6 +61,10 @@ class Working:
     bias : array, shape (k,), or None
     slope, curvature : arrays, shape (n_rows, k)
         Each row's first and minus its second derivative, at the fit's mean predictor.
+    own : tuple of arrays
+        `noise_derivatives` at the same place, for an entangled likelihood.
+    clusters : Clusters or None
+        Random effects, which that predictor leaves out. They are integrated out, as is `own`.
     """
 
     x: Design
@@ -74,6 +81,8 @@ class Working:
     bias: np.ndarray | None
     slope: np.ndarray
     curvature: np.ndarray
+    own: tuple[np.ndarray, ...] = ()
+    clusters: Clusters | None = None
 
     @classmethod
     def around(
@@ -98,7 +107,36 @@ class Working:
         arrays: Any = (None if t is None else _array(t) for t in tensors)
         error_var = float(noise) ** 2 / max(len(x) * x.mean_square(row_weight), 1)
         groups = layer.groups.index.cpu().numpy()
-        return cls(x, y, row_weight, observation, error_var, groups, *arrays)
+        found = cls(x, y, row_weight, observation, error_var, groups, *arrays)
+        return found.moved(observation, 0 * found.slope) if model.likelihood.entangled else found
+
+    def moved(self, observation: Any, shift: np.ndarray, rate: float = 1.0) -> Self:
+        """Move the expansion so far towards that at a predictor `shift` away from the fit's."""
+        old, new = [self.slope, self.curvature, *self.own], [*self._expansion(observation, shift)]
+        if observation.likelihood.entangled:
+            cross, curvature, slope = noise_derivatives(observation, self.y, self.row_weight)
+            new += [cross, curvature, slope + shift[:, 0] @ cross]
+        if rate < 1:
+            new = [before + rate * (after - before) for before, after in zip(old, new, strict=True)]
+        return replace(self, slope=new[0], curvature=new[1], own=tuple(new[2:]))
+
+    @cached_property
+    def nuisances(self) -> list[Nuisance]:
+        """One for each output, or none."""
+        found = self.clusters.nuisances(self.slope, self.curvature) if self.clusters else []
+        if not self.own:
+            return found
+        noise = Nuisance.of_noise(*self.own, has_bias=self.bias is not None)
+        return [found[0].beside(noise, self.clusters.z) if self.clusters else noise]
+
+    def crossed(self, nuisance: Nuisance, columns: np.ndarray) -> np.ndarray:
+        """Return the curvature between its parameters and some columns' weights, ``(q, c)``."""
+        total, index = np.zeros((len(nuisance.slope), len(columns))), torch.tensor(columns)
+        for rows in cut(slice(0, len(self.x)), _CELLS_PER_BLOCK // max(len(columns), 1)):
+            total += nuisance.cross[rows].T @ _array(
+                self.x.rows(rows).columns(index.to(self.x.device))
+            )
+        return total
 
     @property
     def is_exact(self) -> bool:
@@ -121,18 +159,24 @@ class Working:
     def quadratic(self, columns: np.ndarray) -> Quadratic:
         """Return the log-likelihood in these columns, with the others as the fit has them."""
         totals, weight = self._totals, self.weight[columns].T
-        shape = self.curvature / totals
+        whole = self.curvature.sum(0)
+        shape = self.curvature / whole
         is_shared = np.allclose(shape, shape[:, :1], rtol=1e-12, atol=0)
         shared = gram(self.x, columns, shape[:, 0])
         information = np.empty((len(totals), *shared.shape))
         centre, score = (part[columns].T for part in self._first_order())
         for k, total in enumerate(totals):
             matrix = shared if is_shared or not k else gram(self.x, columns, shape[:, k])
-            information[k] = total * (matrix - np.outer(centre[k], centre[k]))
+            information[k] = whole[k] * matrix - total * np.outer(centre[k], centre[k])
+        error = (self.slope**2 / self.curvature.clip(min=1e-300)).sum(0)
+        for k, nuisance in enumerate(self.nuisances):
+            between = self.crossed(nuisance, columns)
+            information[k] -= between.T @ nuisance.solve(between)
+            error[k] -= nuisance.slope @ nuisance.solve(nuisance.slope)
         at_zero = score + np.einsum("kab,kb->ka", information, weight)
         level_var = (self.bias is not None) / totals
-        step = self.slope.sum(0) * level_var
-        error = (self.slope**2 / self.curvature.clip(min=1e-300)).sum(0) - step**2 * totals
+        step = self._left[1].sum(0) * level_var
+        error -= step**2 * totals
         error += (self.curvature * self.variance_without(columns)).sum(0)
         level = (centre * weight).sum(1) + step + (0 if self.bias is None else self.bias)
         total = error + ((score + at_zero) * weight).sum(1)
@@ -144,7 +188,8 @@ class Working:
         Each step moves the rows' expansions towards those at the present Gaussian, by as much as
         raises the bound (Khan & Lin 2017). An undamped step would overshoot under separation.
         """
-        if self.is_exact or len(self.x) * max(len(columns), self.slope.shape[1]) > _MOST_CELLS:
+        cells = len(self.x) * max(len(columns), self.slope.shape[1])
+        if self.is_exact or self.clusters or cells > _MOST_CELLS:
             return self
         inputs = _array(self.x.columns(torch.tensor(columns, device=self.x.device)))
         start, precision = self.weight[columns], 1 / prior_var
@@ -167,7 +212,7 @@ class Working:
             return float(fn.log_prob(self.y) @ self.row_weight.to(fitted)) - cost, fn, shift
 
         # The start is too curved: where the fit has none, the variance would overflow.
-        usual = _array(self.row_weight / self.row_weight.sum())[:, None] * self._totals
+        usual = _array(self.row_weight / self.row_weight.sum())[:, None] * self.curvature.sum(0)
         sites, rate = np.stack([self.slope, self.curvature + usual]), 1.0
         with torch.no_grad():
             bound, fn, shift = gaussian(*sites)
@@ -184,6 +229,8 @@ class Working:
                 if abs(gain) < _LEAST_GAIN * rate:
                     break
                 rate = min(1.5 * rate, 1) if gain > 0 else rate / 2
+        if self.own:  # All its parts must be from one place.
+            return self.moved(fn, shift)
         return replace(self, slope=sites[0], curvature=sites[1])
 
     @torch.no_grad()
@@ -191,14 +238,15 @@ class Working:
         """Move the expansion by this share of the way to the one under a sampled posterior."""
         fitted, step = self.observation.f.mean, _CELLS_PER_BLOCK // 1000
         blocks = (self.x.rows(slice(at, at + step)) for at in range(0, len(self.x), step))
-        drawn = [sampled.predictor(rows, covariance=False) for rows in blocks]
-        mean, var = torch.cat([f.mean for f in drawn]), torch.cat([f.variance() for f in drawn])
-        own = _array(self.x.times(torch.tensor(self.weight, device=self.x.device)))
-        shift = _array(mean) - own - (0 if self.bias is None else self.bias)
+        var = torch.cat([sampled.predictor(rows, covariance=False).variance() for rows in blocks])
+        shift = self.shift_to(sampled.mean)
         f = Moments(fitted + fitted.new_tensor(shift), var.to(fitted))
-        sites = np.stack([self.slope, self.curvature])
-        sites += rate * (self._expansion(self.observation.at(f), shift) - sites)
-        return replace(self, slope=sites[0], curvature=sites[1])
+        return self.moved(self.observation.at(f), shift, rate)
+
+    def shift_to(self, mean: np.ndarray) -> np.ndarray:
+        """Return how far these weights, and last their intercept, move the fit's predictor."""
+        moved = self.x.times(torch.tensor(mean[:-1] - self.weight, device=self.x.device))
+        return _array(moved) + mean[-1] - (0 if self.bias is None else self.bias)
 
     def _expansion(self, observation: Any, shift: np.ndarray) -> np.ndarray:
         """Return `slope` and `curvature` from a predictor that is `shift` away from the fit's."""
@@ -218,15 +266,24 @@ class Working:
         values = torch.tensor(rows, device=self.x.device)
         return _array(self.x.transpose_times(values, squared=squared))
 
+    @cached_property
+    def _left(self) -> tuple[np.ndarray, np.ndarray]:
+        """What the nuisances leave of each row's curvature with the intercept, and of its slope."""
+        curvature, slope = self.curvature.copy(), self.slope.copy()
+        for k, nuisance in enumerate(self.nuisances):
+            curvature[:, k] -= nuisance.cross @ nuisance.solve(nuisance.cross.sum(0))
+            slope[:, k] -= nuisance.cross @ nuisance.solve(nuisance.slope)
+        return curvature, slope
+
     @property
     def _totals(self) -> np.ndarray:
-        return self.curvature.sum(0)
+        return self._left[0].sum(0)
 
     def _first_order(self) -> tuple[np.ndarray, np.ndarray]:
         """Return each column's mean under the curvature, and its gradient about that mean."""
-        sums, score = np.hsplit(self.products(np.hstack([self.curvature, self.slope])), 2)
+        sums, score = np.hsplit(self.products(np.hstack(self._left)), 2)
         centre = sums / self._totals * (self.bias is not None)
-        return centre, score - centre * self.slope.sum(0)
+        return centre, score - centre * self._left[1].sum(0)
 
 
 def _array(tensor: Tensor) -> np.ndarray:
