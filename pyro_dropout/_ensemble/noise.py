@@ -1,7 +1,7 @@
 """Noise whose size depends on the inputs: a second masked regression, on the residuals."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -31,12 +31,15 @@ class Noise:
     weights: np.ndarray  # (n_features + 1, k)
 
     @classmethod
-    def learn(cls, mixture: Mixture, task: Task, offset: Offset, n_plain: int) -> Self:
-        """`task` has the rows' own weights."""
+    def learn(
+        cls, mixture: Mixture, task: Task, offset: Offset, n_plain: int, precision: Any = 1.0
+    ) -> Self:
+        """`task` has the rows' own weights, and the fit had those times `precision`."""
         mean, var = mixture.predictor(task.x, offset)
         y = task.likelihood.linked(task.y).reshape(mean.shape)
         scale = mixture.members[0].observation(task.x.rows(slice(1)), None).noise[0]
-        squares = ((y - mean) ** 2 + var) / scale**2
+        leverage = (var * precision / scale**2).clamp(max=0.8)  # A fit leans towards its rows.
+        squares = ((y - mean) / scale) ** 2 / (1 - leverage)
         excess = (squares - task.weight @ squares / task.weight.sum()) * task.weight[:, None]
         promise = task.x.transpose_times(excess).square().sum(1)[:n_plain]
         count = min(_MOST_COLUMNS, _MOST_CELLS // len(y))

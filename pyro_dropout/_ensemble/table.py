@@ -81,9 +81,12 @@ class Plan:
         precision = _noise(fit, final).scale(fit.mixture, final.x).square().mean(1).reciprocal()
         precision = (precision / precision.median()).clamp(1 / _MOST_PRECISION, _MOST_PRECISION)
         # With their sum unchanged, such weights give the likelihood of uneven noise exactly.
-        weight = task.weight * precision * task.weight.sum() / (task.weight @ precision)
+        precision *= task.weight.sum() / (task.weight @ precision)
+        weight = task.weight * precision
         fit, final, lines = self._additive(encoding, replace(task, sample_weight=weight))
-        noise = _noise(fit, final := replace(final, sample_weight=task.sample_weight))
+        noise = _noise(
+            fit, final := replace(final, sample_weight=task.sample_weight), precision[:, None]
+        )
         return replace(fit, noise=noise), final, lines
 
     def _record(self, encoding: Encoding, task: Task, members: list[Member]) -> TableFit:
@@ -105,9 +108,9 @@ class Plan:
         return replace(fit, sizes=shape_sizes(encoding, task.x, weight, fit.weights()[0]))
 
 
-def _noise(fit: TableFit, task: Task) -> Noise:
+def _noise(fit: TableFit, task: Task, precision: Any = 1.0) -> Noise:
     offset = fit.added(task.x, task.offset, task.clusters and task.clusters.z)
-    return Noise.learn(fit.mixture, task, offset, len(fit.encoding.plain))
+    return Noise.learn(fit.mixture, task, offset, len(fit.encoding.plain), precision)
 
 
 def _reason_to_refuse(lead: Member) -> str | None:

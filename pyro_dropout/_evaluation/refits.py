@@ -9,18 +9,22 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from pyro_dropout._core.checks import check_count
+from pyro_dropout._data.design import as_tensor
 from pyro_dropout._data.scaling import weighted_quantile
 from pyro_dropout._ensemble.findings import selected
 from pyro_dropout._ensemble.fitted import TableFit
+from pyro_dropout._ensemble.survival import risk, survival_curves
 from pyro_dropout._evaluation.comparison import Fold, Part, make_folds
 from pyro_dropout._evaluation.report.scores import (
     LEVELS,
     QUOTED_LEVEL,
     Array,
     ClassForecasts,
+    SurvivalForecasts,
     ValueForecasts,
 )
 from pyro_dropout._evaluation.table_draws import UserData
+from pyro_dropout.likelihoods._registry import fresh
 
 FEWEST_ROWS = 10
 MOST_WIDTHS = 200
@@ -30,7 +34,7 @@ _TAILS = (1 + np.outer(LEVELS, [-1, 1])) / 2
 class Refits(NamedTuple):
     """The fields of the same names in `TableResults`."""
 
-    held_out: ClassForecasts | Sequence[ValueForecasts] | str
+    held_out: ClassForecasts | SurvivalForecasts | Sequence[ValueForecasts] | str
     folds: int = 0
     fold_keep_prob: Array | None = None
     fold_selected: Array | None = None
@@ -48,12 +52,14 @@ class Refitter(NamedTuple):
 
 def refit(fit: TableFit, data: UserData, refitter: Refitter, fdr: float) -> Refits:
     classes, labels = fit.encoding.target.classes, data.outcomes[:, 0]
-    folds = _folds(data, refitter, None if classes is None else labels)
+    is_time = fit.encoding.target.likelihood.outcome == "time"
+    folds = _folds(data, refitter, labels > 0 if is_time else None if classes is None else labels)
     if not folds:
         return Refits("There are too few rows to hold some out.")
     if classes is not None and len(np.unique(labels[data.weight > 0])) < len(classes):
         return Refits("These rows lack some of the classes that the model was fitted on.")
     predict = _predict_values if classes is None else _predict_classes
+    predict = _predict_times if is_time else predict
     forecasts, keep_prob, chosen = [], [], []
     quiet = None if refitter.progress is None else not refitter.progress
     for train, test in tqdm(folds, "Refitting", disable=quiet, leave=False):
@@ -70,8 +76,11 @@ def refit(fit: TableFit, data: UserData, refitter: Refitter, fdr: float) -> Refi
     y = data.outcomes[tested]
     weight = None if data.sample_weight is None else data.sample_weight[tested]
     parts = [np.concatenate(part, axis=-2) for part in zip(*forecasts, strict=True)]
-    held: ClassForecasts | list[ValueForecasts]
-    if classes is not None:
+    held: ClassForecasts | SurvivalForecasts | list[ValueForecasts]
+    if is_time:
+        risks, gain = parts[0].T
+        held = SurvivalForecasts(y[:, 0], risks, gain, _times(data), parts[1], data.weight[tested])
+    elif classes is not None:
         held = ClassForecasts(y[:, 0], parts[0], parts[1], weight)
     else:
         held = [
@@ -107,6 +116,20 @@ def _predict_classes(fit: TableFit, data: UserData, train: Array, test: Array) -
     prob = np.exp(fit.class_log_prob(data.part(test).X))
     shares = np.bincount(data.outcomes[train, 0], data.weight[train]) / data.weight[train].sum()
     return prob, np.broadcast_to(shares, prob.shape)
+
+
+def _times(data: UserData) -> Array:
+    return np.linspace(0, weighted_quantile(abs(data.outcomes[:, 0]), data.weight, 0.9), 41)
+
+
+def _predict_times(fit: TableFit, data: UserData, train: Array, test: Array) -> tuple[Array, ...]:
+    """Each row's risk and gain in log-density over the same hazard for all, and its curve."""
+    part, y, weight = data.part(test), as_tensor(data.outcomes), as_tensor(data.weight[train, None])
+    naive = fresh(fit.encoding.target.likelihood, 1).double()
+    naive.initialize(y[train], weight / weight.sum())
+    plain = naive.log_prob(y[test], 0 * y[test], naive.get_parameter("log_hazard").detach())
+    gain = fit.log_density(part.X, part.y, None) - plain[:, 0].numpy()
+    return np.column_stack([risk(fit, part.X), gain]), survival_curves(fit, part.X, _times(data))[0]
 
 
 def _predict_values(fit: TableFit, data: UserData, train: Array, test: Array) -> tuple[Array, ...]:

@@ -15,7 +15,7 @@ from pyro_dropout._evaluation.report.page import Training
 from pyro_dropout._evaluation.report.table import Choice, TableResults
 from pyro_dropout._evaluation.table_curves import likely_shapes
 from pyro_dropout._evaluation.table_draws import UserData, simulate
-from pyro_dropout._tables.encoding import ALWAYS
+from pyro_dropout._tables.encoding import ALWAYS, CLUSTER
 
 LEVEL = 0.95
 SIMULATIONS = 300
@@ -34,7 +34,7 @@ def page_results(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
         simulated = simulate(fit, data, checked, SIMULATIONS, rng)["y"]
-    title = target.likelihood.title
+    title, is_time = target.likelihood.title, target.likelihood.outcome == "time"
     if fit.sizes is not None:
         title = f"{title.replace('linear ', '')} with curves"
     if not fit.mixture.is_linear:
@@ -60,6 +60,8 @@ def page_results(
         counts=target.is_count,
         shapes=None if fit.sizes is None else _shapes(fit, data, checked),
         cautions=fit.cautions,
+        spreads=findings.spreads(fit).to_dict("records"),
+        n_events=int((data.outcomes[data.weight > 0] > 0).sum()) if is_time else None,
         notes=[*notes, *findings.notices(fit), *_per_row_notes(data, groups)],
     )
 
@@ -80,7 +82,8 @@ def _shapes(fit: TableFit, data: UserData, rows: np.ndarray) -> list[dict[str, A
 
 
 def _choice(fit: TableFit, fdr: float) -> Choice:
-    chosen, kept = findings.selected(fit, fdr), np.flatnonzero(fit.encoding.input_mask == ALWAYS)
+    chosen = findings.selected(fit, fdr)
+    kept = np.flatnonzero(np.isin(fit.encoding.input_mask, [ALWAYS, CLUSTER]))
     sets, is_dense = findings.sets(fit, LEVEL), findings.favours_dense(fit)
     top = findings.top_models(fit, 5).to_numpy() if fit.selection.sampled else ()
     texts = fit.encoding.columns.texts
@@ -108,6 +111,7 @@ def _effects(fit: TableFit, data: UserData) -> pd.DataFrame | str:
     moves = abs(fit.coefficients()[0] * deviation).T / fit.encoding.target.units.scale
     table["moves"] = moves.ravel()[places]
     table["rows"] = rows.round().astype(int)[places // moves.shape[1]]
+    table = table[fit.encoding.input_mask[table["input"]] != CLUSTER].copy()
     if "output" in table:
         table["term"] += " \N{RIGHTWARDS ARROW} " + table["output"].astype(str)
     return table

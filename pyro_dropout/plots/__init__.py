@@ -9,6 +9,7 @@ from pyro_dropout.plots._checks import (
 from pyro_dropout.plots._curves import plot_curve, plot_pair
 from pyro_dropout.plots._inputs import plot_effects, plot_keep_prob, plot_stability, plot_top_models
 from pyro_dropout.plots._series import plot_edges, plot_forecast, plot_lags, plot_responses
+from pyro_dropout.plots._survival import plot_survival
 
 __all__ = [
     "plot_calibration",
@@ -24,5 +25,6 @@ __all__ = [
     "plot_predictive_check",
     "plot_responses",
     "plot_stability",
+    "plot_survival",
     "plot_top_models",
 ]

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.metrics import precision_recall_fscore_support, r2_score, roc_auc_score
 
+from pyro_dropout._data.survival import concordance, kaplan_meier
+
 Array = NDArray[Any]
 Verdict = Literal["better", "same", "worse"]
 Confidence = Literal["over", "fair", "under"]
@@ -44,6 +46,21 @@ class ValueForecasts:
     naive_inside: Array
     naive_width: Array
     weight: Array | None = None
+
+
+@dataclass(frozen=True)
+class SurvivalForecasts:
+    """Held-out signed times ``y``, their ``risk``, and curves ``alive`` (rows, len(times)).
+
+    ``gain`` is each row's log-density over that of a fit with no inputs.
+    """
+
+    y: Array
+    risk: Array
+    gain: Array
+    times: Array
+    alive: Array
+    weight: Array
 
 
 def _shares(weight: Array | None, n_rows: int) -> Array:
@@ -91,6 +108,26 @@ def score_classes(held: ClassForecasts) -> dict[str, Any]:
         "promised": held.prob.max(1) @ share,
         "verdict": verdict(losses[0], losses[1], share),
         "confidence": confidence(right[0], held.prob.max(1), share),
+    }
+
+
+def score_survival(held: SurvivalForecasts) -> dict[str, Any]:
+    """Concordance, and by thirds of risk the predicted and the observed share at a middle time."""
+    middle, thirds = len(held.times) // 2, []
+    for rows in np.array_split(np.argsort(held.risk, kind="stable"), 3):
+        y, weight = held.y[rows], held.weight[rows]
+        predicted = np.average(held.alive[rows, middle], weights=weight)
+        seen = kaplan_meier(y, held.times[[middle]], weight)[0]
+        known = weight @ ((y > 0) | (abs(y) >= held.times[middle]))
+        error = (predicted * (1 - predicted) / max(known, 1)) ** 0.5
+        thirds.append((predicted, seen, abs(seen - predicted) > max(2.5 * error, NOTABLE_GAP)))
+    return {
+        "concordance": concordance(held.y, held.risk, held.weight),
+        "verdict": verdict(-held.gain, 0 * held.gain, held.weight),
+        "time": held.times[middle],
+        "thirds": thirds,
+        "missed": any(is_off for *_, is_off in thirds),
+        "y": np.column_stack([abs(held.y), held.y > 0]),
     }
 
 

@@ -10,7 +10,12 @@ import pandas as pd
 
 from pyro_dropout._evaluation.report import scores
 from pyro_dropout._evaluation.report.page import Training, write_page
-from pyro_dropout._evaluation.report.scores import Array, ClassForecasts, ValueForecasts
+from pyro_dropout._evaluation.report.scores import (
+    Array,
+    ClassForecasts,
+    SurvivalForecasts,
+    ValueForecasts,
+)
 
 MOST_TARGETS = 6
 MOST_LISTED = 500
@@ -47,7 +52,7 @@ class TableResults:
     effect_level: float
     effect_unit: str
     ratio: str | None  # what exp(effect) multiplies, where that has a name
-    held_out: ClassForecasts | Sequence[ValueForecasts] | str  # values: one for each target
+    held_out: ClassForecasts | SurvivalForecasts | Sequence[ValueForecasts] | str  # for each target
     folds: int
     fold_keep_prob: Array | None  # (folds, inputs)
     fold_selected: Array | None  # (folds, inputs), boolean
@@ -57,6 +62,8 @@ class TableResults:
     counts: bool = False
     notes: Sequence[str] = ()
     shapes: Sequence[Mapping[str, Any]] | None = None  # see `likely_shapes`; None in a linear model
+    spreads: Sequence[Mapping[str, Any]] = ()  # of random effects: term, spread and any output
+    n_events: int | None = None  # where the outcome is a censored time
     cautions: Sequence[str] = ()  # how the model seems not to suit the table
 
 
@@ -74,7 +81,9 @@ def write_table_report(results: TableResults, path: str | os.PathLike[str]) -> N
         clear=_clear_effects(results, inputs),
         curves=[shape for shape in results.shapes or () if len(shape["inputs"]) == 1],
         pairs=[shape for shape in results.shapes or () if len(shape["inputs"]) == 2],
-        outcomes=_outcomes(results),
+        outcomes=_outcomes(results) if results.n_events is None else [],
+        survival=isinstance(held := results.held_out, SurvivalForecasts)
+        and scores.score_survival(held),
         levels=scores.LEVELS,
         quoted_level=scores.QUOTED_LEVEL,
     )
@@ -136,11 +145,7 @@ def _effects(results: TableResults, inputs: pd.DataFrame) -> dict[str, Any] | No
 
 def _clear_effects(results: TableResults, inputs: pd.DataFrame) -> list[dict[str, Any]]:
     """Selected effects of a clear sign, by how they move predictions, for one outcome."""
-    if (
-        isinstance(results.effects, str)
-        or len(results.targets) > 1
-        or len(results.classes or ()) > 2
-    ):
+    if isinstance(results.effects, str) or "output" in results.effects:
         return []
     terms = _with_ratios(results.effects)
     clear = (terms["lower"] > 0) | (terms["upper"] < 0)
@@ -166,7 +171,7 @@ def _outcomes(results: TableResults) -> list[dict[str, Any]]:
         score = None
         if isinstance(results.held_out, ClassForecasts):
             score = scores.score_classes(results.held_out)
-        elif not isinstance(results.held_out, str):
+        elif not isinstance(results.held_out, (str, SurvivalForecasts)):
             score = scores.score_values(results.held_out[column])
         checks = [] if results.classes else scores.check_statistics(y, draws)
         outcomes.append({"name": name, "score": score, "y": y, "draws": draws, "checks": checks})
