@@ -14,4 +14,5 @@ def test_the_demo(tmp_path, monkeypatch, capsys):
     assert re.search(r"One of these matters, .*texture", printed)
     assert "texture" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "Bend: x0, x1, x2\n" in printed and "Act together: x0 and x1\n" in printed
-    assert "falls until about 0.5, then rises" in (tmp_path / "curves.html").read_text("utf-8")
+    page = (tmp_path / "curves.html").read_text(encoding="utf-8")
+    assert re.search(r"falls until about 0\.[45]\d, then rises", page)

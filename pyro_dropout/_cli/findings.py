@@ -9,6 +9,7 @@ from pyro_dropout._core.words import count, listing, quote
 from pyro_dropout._ensemble import findings as found
 from pyro_dropout._ensemble.fitted import TableFit
 from pyro_dropout._evaluation.table_curves import likely_shapes
+from pyro_dropout._tables.encoding import CLUSTER
 
 FEWEST_INPUTS = 5
 MOST_LINES = 30
@@ -19,7 +20,8 @@ WIDEST_NAME = 48
 
 
 def findings(fit: TableFit, X: pd.DataFrame, fdr: float, always_keep: list[str]) -> str:
-    size = f"{count(fit.encoding.columns.size, 'input')}, from {count(len(X), 'row')}"
+    n_inputs = int((fit.encoding.input_mask != CLUSTER).sum())
+    size = f"{count(n_inputs, 'input')}, from {count(len(X), 'row')}"
     if fit.refusal:
         return f"Fitted {size}. {fit.refusal}"
     selected = set(found.names(fit, found.selected(fit, fdr)))
@@ -35,7 +37,12 @@ def findings(fit: TableFit, X: pd.DataFrame, fdr: float, always_keep: list[str])
     scale += (
         f" of {quote(classes[1])}" if ratio and classes is not None and len(classes) == 2 else ""
     )
-    parts = [opening, _table(found.summary(fit, 0.95), selected, scale)]
+    summary, spreads = found.summary(fit, 0.95), found.spreads(fit)
+    parts = [opening, _table(summary[summary["effect"].notna()], selected, scale)]
+    if len(spreads):
+        sizes = spreads.groupby("term", sort=False)["spread"].mean().items()
+        listed = ", ".join(f"{one_line(term)} {_number(size)}" for term, size in sizes)
+        parts.append(f"Spread between clusters: {listed}.")
     if shapes := likely_shapes(fit, X.iloc[:: -(-len(X) // MOST_ROWS)], 0.95):
         heading = "Curves and pairs, with their probabilities. Their effects above are averages."
         parts.append("\n".join([heading, *map(_shape, shapes[:MOST_SHAPES])]))

@@ -6,6 +6,7 @@ import click
 
 from pyro_dropout._cli import options
 from pyro_dropout._cli.messages import BadInput, on_terminal, say
+from pyro_dropout._cli.outcome import Outcome
 
 if TYPE_CHECKING:
     from pyro_dropout._cli.files import Examples, Table
@@ -30,8 +31,18 @@ MOST_INPUTS, MOST_CLASSES, MOST_CELLS = 200, 5, 1_000_000
 @click.option(
     "--likelihood",
     metavar="NAME",
-    help="For regression: normal, student-t for outliers, or for counts poisson or "
-    "negative-binomial. Another name lists all.",
+    help="normal, student-t for outliers, lognormal for prices, ordinal for ratings, or for counts "
+    "poisson or negative-binomial. Another name lists all.",
+)
+@click.option(
+    "--order", metavar="LEVELS", help="The target's classes from low to high, with commas."
+)
+@click.option("--event", metavar="COLUMN", help="For a time: 1 if it ended in the event, 0 if not.")
+@click.option(
+    "--noise",
+    type=click.Choice(["auto", "constant", "input"]),
+    default="auto",
+    help="With input, the size of the noise depends on the inputs.",
 )
 @click.option(
     "--effects",
@@ -46,8 +57,9 @@ MOST_INPUTS, MOST_CLASSES, MOST_CELLS = 200, 5, 1_000_000
 @options.columns("--always-keep", "Keep these and do not shrink them, such as a treatment.")
 @click.option("--weight", metavar="COLUMN", help="How many times each row counts.")
 @click.option("--exposure", metavar="COLUMN", help="For counts: the time or size behind each.")
+@options.columns("--random", "These name clusters, such as schools. Each gets a random intercept.")
 @click.option(
-    "--group", metavar="COLUMN", help="The report holds out a group's rows, as a patient's, as one."
+    "--group", metavar="COLUMN", help="As --random, and the report holds a group out as one."
 )
 @options.share("--fdr", 0.1, "The share of the selected inputs that may be there by chance.")
 @click.option(
@@ -67,6 +79,9 @@ def fit(
     summary: str | None,
     task: str | None,
     likelihood: str | None,
+    order: str | None,
+    event: str | None,
+    noise: str,
     effects: str | None,
     hidden: tuple[int, ...],
     ignore: tuple[str, ...],
@@ -75,6 +90,7 @@ def fit(
     always_keep: tuple[str, ...],
     weight: str | None,
     exposure: str | None,
+    random: tuple[str, ...],
     group: str | None,
     fdr: float,
     folds: int,
@@ -95,49 +111,53 @@ def fit(
     from pyro_dropout._cli import files
 
     options.check_outputs([data], out=out, report=report, summary=summary)
-    if task == "classification" and (likelihood or exposure):
-        raise BadInput("--likelihood and --exposure are for regression, not classification.")
+    outcome = Outcome(task, likelihood, order, event, noise, exposure)
+    asked = outcome.asked_task()
+    if hidden and random:
+        raise BadInput("--random and --hidden exclude each other: networks have no random effects.")
     if hidden and effects not in (None, "linear"):
         raise BadInput(f"--effects {effects} and --hidden exclude each other: a network bends.")
 
     table = options.read(data, **reading)
-    named = {"weight": weight, "exposure": exposure, "group": group}
+    named = {"weight": weight, "exposure": exposure, "group": group, "event": event}
     roles = {role: table.find(name, f"--{role}") for role, name in named.items() if name}
+    clusters = table.find_all(random, "--random")
     examples = files.for_fit(
         table,
         target,
-        task="regression" if likelihood or exposure else task,
+        task=asked,
         ignore=ignore,
         category=category,
         number=number,
-        aside=list(roles.values()),
+        aside=[*roles.values(), *clusters],
     )
     settings: dict[str, Any] = {
-        "effects": effects or ("linear" if hidden else _effects(table, examples)),
+        "effects": effects
+        or ("linear" if hidden else _effects(table, examples, outcome.is_ordered)),
         "hidden_layer_sizes": hidden,
         "always_keep": _inputs(table, examples, always_keep) or None,
         "random_state": seed,
         "progress": on_terminal(),
     }
-    if examples.task == "regression":
-        settings["likelihood"] = _likelihood(table, examples, likelihood, bool(exposure))
+    estimator, y, own = outcome.read(table, examples, roles.get("event"))
     per_row = options.per_row(table, roles.get("weight"), roles.get("exposure"))
     groups = files.group_labels(table, roles["group"]) if group else None
-    X, y = examples.X, examples.y
-    how = "as asked" if task or likelihood or exposure else "inferred; --task chooses another"
+    if group and roles["group"] not in clusters:
+        clusters += _as_cluster(table, roles["group"], groups, bool(hidden))
+    X = examples.X.assign(**{name: table.labels(name) for name in clusters})
+    kind = "survival" if event else examples.task
+    how = "as asked" if asked else "inferred; --task chooses another"
     say(
         [
-            f"Task: {examples.task} ({how}). {y.name!r} has {examples.reason}.",
+            f"Task: {kind} ({how}). {examples.y.name!r} has {examples.reason}.",
             *table.notices.texts(),
         ]
     )
 
-    from pyro_dropout import DropoutClassifier, DropoutRegressor
     from pyro_dropout._cli.findings import findings
     from pyro_dropout._ensemble.findings import notices
 
-    estimator = DropoutRegressor if examples.task == "regression" else DropoutClassifier
-    model = estimator(**settings).fit(X, y, **per_row)
+    model = estimator(**settings, **own, random_effects=clusters or None).fit(X, y, **per_row)
     extras = {
         "missing": list(reading["missing"]),
         "exposure": roles.get("exposure"),
@@ -160,8 +180,18 @@ def fit(
     click.echo(findings(model._fit_record, X, fdr, settings["always_keep"]))
 
 
-def _effects(table: "Table", examples: "Examples") -> str:
-    X, n_classes = examples.X, examples.y.nunique() if examples.task == "classification" else 0
+def _as_cluster(table: "Table", name: str, labels: Any, is_network: bool) -> list[str]:
+    if is_network or not 1 < len(set(labels)) < len(labels):
+        why = "a network has none" if is_network else "that needs groups of several rows"
+        table.note(f"--group only sets the report's folds, and no random intercept: {why}.")
+        return []
+    table.note(f"--group also gives each {name!r} a random intercept.")
+    return [name]
+
+
+def _effects(table: "Table", examples: "Examples", is_ordered: bool) -> str:
+    X, n_classes = examples.X, examples.y.nunique() * (examples.task == "classification")
+    n_classes *= not is_ordered
     if X.shape[1] <= MOST_INPUTS and n_classes <= MOST_CLASSES and X.size <= MOST_CELLS:
         table.note("Looked for curves and interactions; --effects linear fits lines only.")
         return "interactions"
@@ -178,24 +208,3 @@ def _inputs(table: "Table", examples: "Examples", names: tuple[str, ...]) -> lis
                 "ID or a date, pass it to --number or --category too."
             )
     return found
-
-
-def _likelihood(table: "Table", examples: "Examples", asked: str | None, exposed: bool) -> str:
-    import torch
-
-    from pyro_dropout._cli.files import roles
-    from pyro_dropout.likelihoods._registry import named, suits_tables
-
-    name, y = str(examples.y.name), examples.y.to_numpy()
-    if asked is None and (exposed or roles.looks_like_counts(y)):
-        asked = "negative-binomial"
-        table.note(f"Modelled {name!r} as counts; --likelihood chooses another model.")
-    kinds = {key.replace("_", "-"): c for key, c in named().items() if suits_tables(c, False)}
-    if (kind := kinds.get(asked or "normal")) is None:
-        raise BadInput(f"--likelihood {asked}: choose from {', '.join(kinds)}.")
-    if exposed and kind.link != "log":
-        choices = " or ".join(key for key, other in kinds.items() if other.link == "log")
-        raise BadInput(f"--exposure is for counts: use --likelihood {choices}.")
-    wanted = f"a {kind.outcome}: {asked} takes {kind.support}"
-    roles.require(table, name, kind().allows(torch.tensor(y)).numpy(), wanted)
-    return kind.key

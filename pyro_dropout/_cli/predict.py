@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 @options.level
 @options.columns("--keep", "Copy these beside the predictions; else any ID columns.")
 @click.option("--exposure", metavar="COLUMN", help="For counts; else the column named in the fit.")
+@click.option("--times", metavar="NUMBERS", help="For survival: when, joined with commas.")
 @options.reading
 def predict(
     model: str,
@@ -28,12 +29,14 @@ def predict(
     level: float,
     keep: tuple[str, ...],
     exposure: str | None,
+    times: str | None,
     **reading: Any,
 ) -> None:
     """Predict each row of DATA with a saved MODEL, as CSV.
 
     Columns are matched by name. A classifier writes `prediction` and a `prob_` column for each
-    class; a regressor writes `prediction`, `lower` and `upper`.
+    class; a regressor writes `prediction`, `lower` and `upper`; a survival model writes `risk`,
+    and for each time `survival_`, `lower_` and `upper_` columns.
 
     \b
       pyro-dropout predict model.pdo new.csv > predictions.csv
@@ -51,8 +54,17 @@ def predict(
     reading["missing"] = (*reading["missing"], *remembered.get("missing", ()))
     table = options.read(data, **reading)
     table.thousands_points = remembered.get("thousands_points", False)
-    names = fitted.columns_.names
+    groupings, every = fitted._fit_record.encoding.groupings, fitted.columns_.names
+    clusters = [every[j] for grouping in groupings for j in grouping.inputs]
+    names = [name for name in every if name not in clusters]
     X = files.for_predict(table, names, fitted.columns_.levels)
+    for name in clusters:
+        if (found := table.match(str(name))) is None:
+            table.note(f"There is no column {name!r}, so the rows are taken to be new clusters.")
+        X[name] = found and table.labels(found)
+    X = X[list(every)]
+    if times and not hasattr(fitted, "predict_survival"):
+        raise BadInput(f"--times is for survival, and {model} is another kind of model.")
     copied = files.identifiers(table, names, keep)
     if exposure and fitted._fit_record.encoding.target.likelihood.link != "log":
         raise BadInput(f"--exposure is for counts, and {model} is not a model of counts.")
@@ -61,8 +73,12 @@ def predict(
     per_row = options.per_row(table, None, exposure)
     say([*_cautions(table, X, remembered.get("percentages", [])), *table.notices.texts()])
 
-    classifies = hasattr(fitted, "classes_")
-    results = _classes(fitted, X) if classifies else _values(fitted, X, level, per_row)
+    if hasattr(fitted, "predict_survival"):
+        results = _survival(fitted, X, times, level)
+    elif hasattr(fitted, "classes_"):
+        results = _classes(fitted, X)
+    else:
+        results = _values(fitted, X, level, per_row)
     copied = copied.rename(columns=lambda name: f"{name} (input)" if name in results else name)
     files.write_csv(pd.concat([copied, results], axis=1), out)
 
@@ -92,6 +108,25 @@ def _classes(model: Any, X: "pd.DataFrame") -> "pd.DataFrame":
     results = pd.DataFrame(prob, columns=[f"prob_{label}" for label in model.classes_])
     results.insert(0, "prediction", model.classes_[prob.argmax(1)])
     return results
+
+
+def _survival(model: Any, X: "pd.DataFrame", times: str | None, level: float) -> "pd.DataFrame":
+    """Unless given, the times are about the quartiles of those of the fit's events."""
+    import numpy as np
+    import pandas as pd
+
+    if times:
+        grid = [click.FloatRange(0)(part) for part in times.split(",")]
+    else:
+        knots = model.model_.likelihood.knots
+        grid = [float(f"{t:.2g}") for t in np.quantile(knots, [0.25, 0.5, 0.75])] if knots else []
+    arrays = model.predict_survival(X, grid), *model.survival_band(X, grid, level)
+    curves = {
+        f"{part}_{time:g}": array[:, i]
+        for i, time in enumerate(grid)
+        for part, array in zip(("survival", "lower", "upper"), arrays, strict=True)
+    }
+    return pd.DataFrame({"risk": model.predict(X), **curves})
 
 
 def _values(model: Any, X: "pd.DataFrame", level: float, per_row: dict[str, Any]) -> "pd.DataFrame":

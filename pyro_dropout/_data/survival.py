@@ -18,7 +18,7 @@ INSTANT = 1e-30
 def signed_times(y: Any) -> pd.Series:
     """Read a table or a structured array of times and events. The result has the times' name."""
     is_structured = isinstance(y, np.ndarray) and y.dtype.names
-    table = None if y is None else plain_table(y)
+    table: Any = plain_table(y)
     if not is_structured and (np.ndim(table) != 2 or np.shape(table)[1] != 2):
         raise ValueError(
             "y must have two columns, time and event, or be a structured array of those; "

@@ -114,7 +114,7 @@ def _order(fit: TableFit) -> str | None:
         steps, n_kept = np.diff(rows[0]), np.count_nonzero(fit.keep_prob > 0.9)
         is_monotone = max(steps.sum(), -steps.sum()) > 0.9 * abs(steps).sum()
         is_telling = n_kept >= max(7 - len(target.classes), 1)
-        looks_so = is_monotone and is_telling and sizes[0] ** 2 > 0.85 * sizes @ sizes
+        looks_so = bool(is_monotone and is_telling and sizes[0] ** 2 > 0.85 * sizes @ sizes)
     advice = "which wastes evidence. Pass likelihood='ordinal'."
     return (
         f"The classes seem to have an order, and were fitted without, {advice}"

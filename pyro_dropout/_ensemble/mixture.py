@@ -52,7 +52,8 @@ class Mixture:
     @torch.no_grad()
     def predictor(self, x: Design, offset: Offset = None) -> tuple[Tensor, Tensor]:
         """Return the mean and the variance of the predictor."""
-        means, variances = [], []
+        means: list[Any] = []
+        variances: list[Any] = []
         for _, parts in self.passes(x, offset):
             means.append(mean := sum(w * _over_draws(fn.f.mean) for w, fn in parts))
             variances.append(

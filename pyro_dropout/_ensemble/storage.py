@@ -68,7 +68,9 @@ def table_from_state(owner: str, state: State) -> TableFit:
     known = found["keep_prob"], found["effect"], found["effect_scale"]
     sampled = state.get("sampled") and _sampled(state["sampled"], encoding.groups, *known[1:])
     members[0].sampled = sampled if state.get("sampled_predicts") else None
-    added = {key: state[key] for key in ("extras", "shift", "sizes", "cautions") if key in state}
+    added: State = {
+        key: state[key] for key in ("extras", "shift", "sizes", "cautions") if key in state
+    }
     for key, kind in [("random", Random), ("noise", Noise)]:
         added[key] = state.get(key) and kind(**state[key])
     selection = Selection(*known, signals, sampled)

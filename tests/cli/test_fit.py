@@ -35,7 +35,7 @@ def test_a_table_goes_to_findings_a_model_a_report_and_predictions(run, customer
     assert list(table) == ["customer_id", "prediction", "prob_left", "prob_stayed"]
     assert table["customer_id"].equals(customers["customer_id"])
     inputs = customers[["age", "income", "town"]]
-    in_python = DropoutClassifier().fit(inputs, customers["Status"])
+    in_python = DropoutClassifier(effects="interactions").fit(inputs, customers["Status"])
     np.testing.assert_allclose(table.iloc[:, 2:], in_python.predict_proba(inputs), atol=1e-6)
     assert list(table["prediction"]) == list(in_python.predict(inputs))
 
@@ -73,7 +73,8 @@ def test_weights_and_kept_columns_reach_the_fit(run):
     data = X.assign(y=X["a"] + RNG.normal(size=200), n=RNG.integers(0, 3, 200))
     data.to_csv("data.csv", index=False)
     run("fit", "data.csv", "--target=y", "--weight=N", "--always-keep=C", "--out=m.pdo")
-    in_python = DropoutRegressor(always_keep=["c"]).fit(X, data["y"], sample_weight=data["n"])
+    in_python = DropoutRegressor(effects="interactions", always_keep=["c"])
+    in_python.fit(X, data["y"], sample_weight=data["n"])
     np.testing.assert_allclose(load("m.pdo").coef_, in_python.coef_, atol=1e-5)
 
 

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -32,3 +33,17 @@ def test_a_file_of_format_2_answers_the_same(name):
     found = answers(load(DATA / f"{name}_format_2.pdo"), pd.DataFrame(record["rows"]))
     for key, expected in record[name].items():
         assert_allclose(found[key], expected, rtol=1e-6, err_msg=key)
+
+
+KINDS = {
+    "curves": lambda model, rows: np.c_[model.predict(rows), *model.predict_interval(rows)],
+    "ordinal": lambda model, rows: model.predict_proba(rows),
+    "survival": lambda model, rows: np.c_[model.predict(rows), *model.survival_band(rows, 1)],
+}
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_curves_clusters_noise_order_and_hazards_predict_the_same(name):
+    record = json.loads((DATA / "tables_format_2.json").read_text())["outcomes"]
+    found = KINDS[name](load(DATA / f"{name}_format_2.pdo"), pd.DataFrame(record["rows"]))
+    assert_allclose(found, record[name], rtol=1e-6)

@@ -1,0 +1,68 @@
+"""Clusters, censored times, order and skew, from a file to a file."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from pyro_dropout import load
+from tests.report.reading import Page
+
+rng = np.random.default_rng(0)
+X = pd.DataFrame(rng.normal(size=(300, 2)).round(3), columns=["a", "b"])
+E, SCHOOL = rng.normal(size=300), rng.integers(30, size=300)
+FIT = ("fit", "data.csv", "--target=y", "--out=m.pdo")
+
+
+def write(**columns):
+    X.assign(**columns).to_csv("data.csv", index=False)
+
+
+@pytest.mark.parametrize("flag", ["--random", "--group"])
+def test_clusters_get_intercepts_and_a_table_without_them_predicts(run, flag):
+    write(school=SCHOOL, y=X["a"] + 3 * rng.normal(size=30)[SCHOOL] + E)
+    result = run(*FIT, flag, "school")
+    assert "Selected 1 (*) of 2 inputs" in result.stdout and "clusters: school" in result.stdout
+    assert ("also gives each 'school' a random" in result.stderr) == (flag == "--group")
+    X.to_csv("new.csv", index=False)
+    assert "new clusters" in run("predict", "m.pdo", "new.csv").stderr
+    known, new = (run.table("predict", "m.pdo", name) for name in ("data.csv", "new.csv"))
+    assert (new["upper"] - new["lower"] > 2 * (known["upper"] - known["lower"])).all()
+    assert np.allclose(known["prediction"], load("m.pdo").predict(X.assign(school=SCHOOL)))
+
+
+def test_an_event_makes_a_survival_model(run, no_pictures):
+    wait = rng.exponential(np.exp(-X["a"]))
+    write(y=wait.clip(max=1.5), died=np.where(wait < 1.5, "Yes", "no"))
+    assert "on log-hazard" in run(*FIT, "--event=died", "--report=r.html", "--folds=2").stdout
+    assert "Kaplan-Meier" in Page(Path("r.html"))["accuracy"]
+    table = run.table("predict", "m.pdo", "data.csv", "--times=0.5,1")
+    assert abs(table["survival_1"] - np.exp(-np.exp(X["a"]))).mean() < 0.05
+    assert table.shape == (300, 7) and run.table("predict", "m.pdo", "data.csv").shape == (300, 10)
+    write(y=wait, died=1 + (wait < 1))
+    assert "must be 1 for an event" in run.error(*FIT, "--event=died")
+    write(y=wait - 1, died=1)
+    assert "must be a time, 0 or more" in run.error(*FIT, "--event=died")
+
+
+def test_ordered_classes_in_words_or_numbers(run):
+    rank = np.digitize(X["a"] + E, [-1, 0, 1])
+    write(y=np.array(["low", "fair", "good", "Top"])[rank])
+    assert "--order low,middle,high" in run.error(*FIT, "--likelihood=ordinal")
+    assert "levels in --order" in run.error(*FIT, "--order=low,fair,good")
+    run(*FIT, "--order=low, fair, good, top")
+    words = run.table("predict", "m.pdo", "data.csv")
+    assert list(words)[1:] == ["prob_low", "prob_fair", "prob_good", "prob_Top"]
+    write(y=9 + rank / 2)
+    run(*FIT, "--likelihood=ordinal")
+    assert np.allclose(run.table("predict", "m.pdo", "data.csv").iloc[:, 1:], words.iloc[:, 1:])
+
+
+def test_prices_and_uneven_noise(run):
+    write(y=1000 * np.exp(X["a"] / 4 + E * np.exp(X["b"] / 2)))
+    assert "likelihood='lognormal'" in run(*FIT).stderr
+    run(*FIT, "--likelihood=lognormal", "--noise=input")
+    table = run.table("predict", "m.pdo", "data.csv")
+    assert np.corrcoef(np.log(np.log(table["upper"] / table["lower"])), X["b"])[0, 1] > 0.9
+    assert "is for regression" in run.error(*FIT, "--noise=input", "--likelihood=ordinal")
