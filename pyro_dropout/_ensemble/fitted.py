@@ -10,9 +10,10 @@ import torch
 from scipy.special import logsumexp
 from torch import Tensor
 
+from pyro_dropout._core.notices import warn
 from pyro_dropout._data.design import Design, as_tensor
 from pyro_dropout._ensemble.added import Added, Offset, Random
-from pyro_dropout._ensemble.curves.beyond import doubt
+from pyro_dropout._ensemble.curves.beyond import doubt, far_rows
 from pyro_dropout._ensemble.member import Member
 from pyro_dropout._ensemble.mixture import Mixture
 from pyro_dropout._ensemble.noise import Noise
@@ -97,6 +98,7 @@ class TableFit:
         """Return rows and their offset as the members take them. `as_new` forgets all clusters."""
         encoding, device = self.encoding, next(self.members[0].model.parameters()).device
         cells = encoding.cells(X, self.owner)
+        warn(far_rows(encoding, cells, self.keep_prob))
         x, z = encoding.design(cells).to(device), None
         var = centre = np.zeros((len(x), encoding.target.likelihood.n_outputs))
         if self.sizes is not None:

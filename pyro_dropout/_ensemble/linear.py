@@ -38,7 +38,7 @@ def build(task: Task, ridge: float = 0.0) -> GLM:
     if task.occam and task.slabs is not None:
         model.linear.slab.divide(task.slabs)
     if task.variance is not None:
-        model.linear.slab.fix(task.variance, model.n_features)
+        model.linear.slab.fix(task.variance)
     # Single precision would save no time, since the products with X are the cost.
     return model.to(task.x.device, torch.float64)
 
@@ -117,7 +117,7 @@ def fit_dense(task: Task) -> Member:
     unmasked, components = task.groups < 0, None
     if Components.are_affordable(task.x):
         components, x = Components.learn(task.x, task.weight, unmasked)
-        task = replace(task, x=x, groups=components.groups(), slabs=None)
+        task = replace(task, x=x, groups=components.groups(), slabs=None, variance=None)
     task = replace(task, prior_keep=torch.ones(()))
     model = build(task)
     model.initialize(task.x, task.y, **task.per_row, keep_prob=1.0)

@@ -71,7 +71,7 @@ def sample_members(
     stand_ins = StandIns(task.x, working.groups, task.weight)
     count, parents = task.n_masks - len(task.hints.parents), task.hints.parents
     masks = screen(working, stand_ins, near_only=quick, count=count)
-    shaped = np.concatenate([np.arange(count, task.n_masks), *parents])
+    shaped = np.concatenate([np.arange(count, task.n_masks), task.hints.certain, *parents])
     masks = np.union1d(masks, shaped[(shaped >= count) | (stand_ins.sizes(shaped) <= LARGEST_MASK)])
     optima = [m.posterior for m in sparse if not m.posterior.elbo < lead.posterior.elbo - NATS]
     starts = [(fit.keep_prob()["z"] > 0.5).cpu().numpy() for fit in (optima * CHAINS)[:CHAINS]]

@@ -7,6 +7,7 @@ import torch
 
 from pyro_dropout._core.notices import Notice, Notices
 from pyro_dropout._core.params import to_arrays, to_tensors
+from pyro_dropout._data.extremes import Usual
 from pyro_dropout._data.scaling import Scaling
 from pyro_dropout._ensemble.added import Random
 from pyro_dropout._ensemble.components import Components
@@ -101,6 +102,8 @@ def _encoding_state(encoding: Encoding) -> State:
             "fill": columns.fill,
             "notes": [*columns.notices.by_input().items(), *general],
             "ranges": columns.ranges,
+            "usual": [(position, *usual) for position, usual in columns.usual.items()],
+            "held": list(columns.held),
             "shapes": columns.shapes and list(map(_shape_state, columns.shapes)),
         },
         "scaling": {
@@ -120,6 +123,7 @@ def _encoding_state(encoding: Encoding) -> State:
         "input_mask": encoding.input_mask,
         "has_offset": encoding.has_offset,
         "groupings": list(map(_grouping_state, encoding.groupings)),
+        "wide": encoding.wide,
     }
 
 
@@ -128,14 +132,26 @@ def _encoding(state: State, n_outputs: int) -> Encoding:
     notices = Notices(Notice(text, position) for position, text in x["notes"])
     kinds = dict(x["categories"]), x["ignored"], x.get("times", []), x["flagged"]
     scaling, units = (Scaling(part["centre"], part["scale"]) for part in (used, y))
+    usual = {position: Usual(*ends) for position, *ends in x.get("usual", ())}
     shapes = x.get("shapes") and list(map(_shape, x["shapes"]))
     return Encoding(
-        Columns(x["size"], x["labels"], x["fill"], *kinds, notices, x.get("ranges"), shapes),
+        Columns(
+            x["size"],
+            x["labels"],
+            x["fill"],
+            *kinds,
+            notices,
+            x.get("ranges"),
+            shapes,
+            usual,
+            x.get("held", []),
+        ),
         UsedTerms(used["used"], scaling, used["deviation"], used["mostly_zero"]),
         Target(rebuild(y["likelihood"], n_outputs), y["names"], y["classes"], units),
         state["input_mask"],
         state["has_offset"],
         list(map(_grouping, state.get("groupings", ()))),
+        state.get("wide"),
     )
 
 
@@ -212,8 +228,8 @@ def _member(state: State, encoding: Encoding) -> Member:
     padding = state.get("padding", 0)
     if is_divided:
         model.linear.slab.divide(torch.from_numpy(encoding.slabs[: model.n_features]))
-    if encoding.columns.shapes and not padding:
-        model.linear.slab.fix(torch.from_numpy(encoding.variance), model.n_features)
+    if encoding.variance.any() and state["kind"] == "sparse":
+        model.linear.slab.fix(torch.from_numpy(encoding.variance))
     model.to(next(iter(parameters.values())).dtype).load_state_dict(parameters)
     guide = restored(model, to_tensors(state["keep_prob"]), state)
     record = {key: state[key] for key in ("elbo", "converged")}

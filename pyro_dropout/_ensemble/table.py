@@ -20,6 +20,7 @@ from pyro_dropout._ensemble.network import fit_networks
 from pyro_dropout._ensemble.network_start import Architecture
 from pyro_dropout._ensemble.noise import Noise
 from pyro_dropout._ensemble.sampling import Found, sample_clustered, sample_members
+from pyro_dropout._ensemble.together import with_joint_effects
 from pyro_dropout._selection.joint import any_kept
 from pyro_dropout._selection.result import Selection
 from pyro_dropout._tables.encoding import Encoding
@@ -28,6 +29,8 @@ from pyro_dropout.guides import BlockGuide, FORGuide
 
 #: No row counts for more than so many times the typical one, or less, by its noise.
 _MOST_PRECISION = 100.0
+
+_LIKELY = 0.9
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,8 @@ class Plan:
         else:
             task = with_first_effects(task)
             members = [fit_single(task.given_effects(), "for")]
+        if self.guide in ("ensemble", "for") and task.occam:
+            encoding, task, members = with_joint_effects(encoding, task, members)
         if self.effects == "linear":
             return self._record(encoding, task, members), task, []
         if task.clusters is not None:
@@ -102,6 +107,9 @@ class Plan:
         fit = TableFit(self.owner, encoding, members, found.selection, refusal, random=found.random)
         if found.adjusted is not None:
             fit = replace(fit, shift=found.adjusted.shift(fit.weights()[0]))
+        if encoding.target.likelihood.link == "log":
+            # Far out in a long tail, the exponential of a doubtful weight would swamp the rest.
+            encoding.columns.held = np.flatnonzero(fit.keep_prob < _LIKELY).tolist()
         if encoding.columns.shapes is None:
             return fit
         weight = task.weight.cpu().numpy()

@@ -210,7 +210,8 @@ class MaskedLinear(ParamModule):
             floor = slab_floor(noise_scale, n_rows, mean_square)
         variance = self.slab.variance(floor)
         if self.widen_unmasked and self.groups.has_unmasked:
-            return torch.where(self.groups.index[:, None] < 0, UNMASKED_SCALE**2, variance)
+            wide = variance.clamp(min=UNMASKED_SCALE**2)
+            return torch.where(self.groups.index[:, None] < 0, wide, variance)
         return variance
 
     def _draw_weights(self, weight: Tensor, log_scale: Tensor, prior_var: Tensor) -> Tensor:

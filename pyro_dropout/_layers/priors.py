@@ -97,9 +97,9 @@ class Slab(ParamModule):
             members = slabs[:, None] == torch.arange(1, count + 1, device=slabs.device)
             self.register_buffer("members", members.to(self.raw_slab_scale), persistent=False)
 
-    def fix(self, variance: Tensor, n_in: int) -> None:
-        """Give the last inputs these prior variances, in place of a learned one."""
-        self.given = nn.functional.pad(variance, (n_in - len(variance), 0))[:, None]
+    def fix(self, variance: Tensor) -> None:
+        """Give the inputs these prior variances, where they are above 0, and not a learned one."""
+        self.given = variance[:, None]
 
     def reset_parameters(self) -> None:
         self.start_at(self.start)

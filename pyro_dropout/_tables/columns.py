@@ -14,6 +14,7 @@ from sklearn.utils import check_array
 from pyro_dropout._core.notices import Notices, warn
 from pyro_dropout._core.words import listing
 from pyro_dropout._data import cells
+from pyro_dropout._data.extremes import Usual, described
 from pyro_dropout._data.frames import plain_table
 from pyro_dropout._data.scaling import ColumnStatistics, dense, weighted_median
 from pyro_dropout._tables.shapes import Shape
@@ -61,6 +62,10 @@ class Columns:
         Each input's least and greatest number. A file of format 1 has none.
     shapes : list of Shape, or None
         The curves and pairs, which may be none; None in a linear model.
+    usual : dict of int to Usual
+        For the inputs that had extreme cells. Such a cell counts as the median.
+    held : list of int
+        The inputs that count only within their `ranges`.
     """
 
     size: int
@@ -73,6 +78,8 @@ class Columns:
     notices: Notices = field(default_factory=Notices)
     ranges: Any = None
     shapes: list[Shape] | None = None
+    usual: dict[int, Usual] = field(default_factory=dict)
+    held: list[int] = field(default_factory=list)
 
     @property
     def names(self) -> Sequence[Any]:
@@ -103,12 +110,26 @@ class Columns:
         return pd.Categorical.from_codes(numbers.astype(int), levels) if levels else numbers
 
     def limits(self) -> np.ndarray:
-        """Return the least and the greatest number that each input counts as, under curves."""
+        """Return the least and the greatest number that each input counts as."""
+        limits = (
+            self.with_margins()
+            if self.shapes is not None
+            else np.outer([-np.inf, np.inf], np.ones(self.size))
+        )
+        limits[:, self.held] = self.ranges[:, self.held]
+        return limits
+
+    def with_margins(self) -> np.ndarray:
         return self.ranges + np.array([[-MARGIN], [MARGIN]]) * np.ptp(self.ranges, axis=0)
 
     @classmethod
     def learn(
-        cls, X: Any, weight: np.ndarray, gaps: np.ndarray | None = None, aside: Sequence[int] = ()
+        cls,
+        X: Any,
+        weight: np.ndarray,
+        gaps: np.ndarray | None = None,
+        aside: Sequence[int] = (),
+        usual: dict[int, Usual] | None = None,
     ) -> tuple[Self, Any]:
         """Study a table from `as_table`, and return its `numbers`. Rows of weight 0 have no say.
 
@@ -117,7 +138,7 @@ class Columns:
         """
         is_frame = isinstance(X, pd.DataFrame)
         self = cls(X.shape[1], list(X.columns) if is_frame else None, np.zeros(X.shape[1]))
-        self.ignored = sorted(aside)
+        self.ignored, self.usual = sorted(aside), usual or {}
         for position, dtype in enumerate(X.dtypes if is_frame else ()):
             if not (cells.is_plain_number(dtype) or position in aside):
                 self._learn_kind(position, X.iloc[:, position], weight)
@@ -172,11 +193,12 @@ class Columns:
         """Return the terms of some rows of the table that was studied, or of their `numbers`."""
         values = filled = self.numbers(X)
         is_sparse, has_gaps = scipy.sparse.issparse(values), bool(self._gaps(values))
-        if has_gaps or self.shapes is not None:
-            filled = values.astype(values.dtype if self.shapes is None else float)
+        is_limited = self.shapes is not None or len(self.held)
+        if has_gaps or is_limited:
+            filled = values.astype(float if is_limited else values.dtype)
             data, places = (filled.data, filled.indices) if is_sparse else (filled, slice(None))
             np.copyto(data, self.fill[places], where=np.isnan(data), casting="same_kind")
-            if self.shapes is not None:
+            if is_limited:
                 data.clip(*self.limits()[:, places], out=data)
         return self.terms.values(filled, values, sparse or is_sparse)
 
@@ -204,6 +226,23 @@ class Columns:
 
     def numbers(self, X: Any, quiet: bool = True) -> Any:
         """Return one number for each cell, where a category's is its level's position."""
+        values = self._as_read(X, quiet)
+        values = values.copy() if self.usual else values
+        for j, usual in self.usual.items():
+            column = dense(values[:, [j]])
+            is_extreme = usual.excludes(column) & np.isfinite(column)
+            if is_extreme.any() and not quiet:
+                found = f"Column {self.names[j]!r} has {described(column[is_extreme])}."
+                warn(f"{found} As in training, the median stands in.")
+            column[is_extreme] = usual.median
+            if scipy.sparse.issparse(values):
+                parts = values[:, :j], scipy.sparse.csr_array(column), values[:, j + 1 :]
+                values = scipy.sparse.hstack(parts, format="csr")
+            else:
+                values[:, [j]] = column
+        return values
+
+    def _as_read(self, X: Any, quiet: bool) -> Any:
         if not isinstance(X, pd.DataFrame):
             if self.ignored and scipy.sparse.issparse(X):
                 return X @ scipy.sparse.diags_array(1.0 - np.isin(range(self.size), self.ignored))

@@ -1,6 +1,7 @@
 """From the user's X and y to a `Task`, for a table in memory and for a stream alike."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from pyro_dropout._inference.nuisance import Clusters
 from pyro_dropout._inference.sampling.screen import MOST_CROSSED
 from pyro_dropout._tables.columns import as_table
 from pyro_dropout._tables.encoding import ALWAYS, CLUSTER, NEVER, Encoding
+from pyro_dropout._tables.extremes import find_extremes
 from pyro_dropout._tables.groupings import learn_groupings
 from pyro_dropout._tables.roles import Roles
 from pyro_dropout._tables.rows import per_row, read_weights
@@ -24,9 +26,6 @@ from pyro_dropout._tables.survey import SINGLE_PRECISION_CELLS, Survey, survey
 from pyro_dropout._tables.targets import Target
 from pyro_dropout._tables.task import Task
 from pyro_dropout.likelihoods import Likelihood
-
-#: With fewer rows, one value often holds most of a column's spread.
-_MIN_ROWS = 50
 
 _START_VARIANCE = 0.2
 
@@ -61,7 +60,11 @@ class Encoder:
         outcomes = np.column_stack([outcomes, codes])
         if offset is not None:
             outcomes = np.column_stack([outcomes, per_row("offset", offset, len(weight))])
-        table = survey(X, outcomes, weight, self.workers, aside)
+        look = partial(survey, X, outcomes, weight, self.workers, aside)
+        table = look({})
+        if extremes := find_extremes(table, table.outcomes[:, : len(target.names)]):
+            table = look({position: usual for position, (usual, _) in extremes.items()})
+            _flag_extremes(table, {position: text for position, (_, text) in extremes.items()})
         columns, weight, counts = table.columns, table.weight, table.weight > 0
         columns.summarise(table.statistics)
         roles = Roles(columns)
@@ -73,7 +76,6 @@ class Encoder:
         centred = self.fit_intercept or _implies_intercept(table)
         target.standardise(values[counts], shift[counts], weight[counts], centred)
         used = UsedTerms.learn(table.statistics, centred)
-        _flag_extreme_values(table, used)
         used = _without_redundant(table, used, masks, centred)
         encoding = Encoding(
             columns, used, target, _numbered(table, used, masks), offset is not None
@@ -193,19 +195,14 @@ def _implies_intercept(table: Survey) -> bool:
     return bool(found)
 
 
-def _flag_extreme_values(table: Survey, used: UsedTerms) -> None:
-    """One huge cell sets a column's scale, and the effect then needs more than the slab allows."""
-    columns, found, n_rows = table.columns, table.statistics, table.weight.sum()
-    reach = abs(used.scaling.apply(np.stack([found.low, found.high])[:, used.index])).max(0)
-    is_extreme = (reach > (0.8 * n_rows) ** 0.5) & ~used.mostly_zero & (n_rows >= _MIN_ROWS)
-    inputs = columns.terms.input[used.index[is_extreme]].tolist()
-    text = "One extreme value holds most of its spread, which can hide its effect."
-    for position in inputs:
-        columns.notices.note(text, position)
-    if inputs and len(columns.terms) <= n_rows:  # Among more columns than rows some always do.
-        others = f" (and {len(inputs) - 1} more)" if len(inputs) > 1 else ""
-        name = columns.names[inputs[0]]
-        warn(f"Column {name!r}{others}: {text} Correct it, clip it or take logs.")
+def _flag_extremes(table: Survey, texts: dict[int, str]) -> None:
+    action = "It may be a code for a missing cell, and the median stands in for it."
+    for position, text in texts.items():
+        table.columns.notices.note(f"Has {text}. {action}", position)
+    position, text = next(iter(texts.items()))
+    others = f" (like {len(texts) - 1} more)" if len(texts) > 1 else ""
+    name = table.columns.names[position]
+    warn(f"Column {name!r}{others} has {text}. {action} If it is real, take logs or clip it.")
 
 
 def _without_redundant(

@@ -37,6 +37,8 @@ class Encoding:
     ----------
     input_mask : array of int, shape (n_inputs,)
         Each input's mask, or one of the codes above. The masks of shapes are numbered after these.
+    wide : array or None
+        For each plain term in use, a prior variance if it matters only with others, and else 0.
     """
 
     columns: Columns
@@ -45,6 +47,7 @@ class Encoding:
     input_mask: np.ndarray
     has_offset: bool
     groupings: list[Grouping] = field(default_factory=list)
+    wide: np.ndarray | None = None
 
     @cached_property
     def n_masks(self) -> int:
@@ -66,8 +69,9 @@ class Encoding:
 
     @property
     def variance(self) -> np.ndarray:
-        """The prior variances of the shapes' weights."""
-        return np.concatenate([np.zeros(0), *(s.variance for s in self.columns.shapes or ())])
+        """The prior variances of the weights, where they are given, and else 0."""
+        plain = np.zeros(len(self.plain)) if self.wide is None else self.wide
+        return np.concatenate([plain, *(s.variance for s in self.columns.shapes or ())])
 
     @cached_property
     def parents(self) -> list[np.ndarray]:

@@ -11,6 +11,7 @@ import torch
 from pyro_dropout._data import cells
 from pyro_dropout._data.design import Design, Stream
 from pyro_dropout._data.design.streamed import as_numbers, part_size
+from pyro_dropout._data.extremes import Usual
 from pyro_dropout._data.scaling import ColumnStatistics, dense
 from pyro_dropout._data.workers import Workers
 from pyro_dropout._tables.cells import Cells
@@ -37,11 +38,16 @@ class Survey(NamedTuple):
 
 
 def survey(
-    X: Any, outcomes: np.ndarray, weight: np.ndarray, workers: Workers, aside: list[int]
+    X: Any,
+    outcomes: np.ndarray,
+    weight: np.ndarray,
+    workers: Workers,
+    aside: list[int],
+    usual: dict[int, Usual],
 ) -> Survey:
     if isinstance(X, Stream):
-        return _of_stream(X, outcomes, weight, workers)
-    columns, values = Columns.learn(X, weight, aside=aside)
+        return _of_stream(X, outcomes, weight, workers, usual)
+    columns, values = Columns.learn(X, weight, aside=aside, usual=usual)
     terms, counted = columns.expand(values), np.flatnonzero(weight)
     if not weight.all():
         terms, outcomes, weight = terms[weight > 0], outcomes[weight > 0], weight[weight > 0]
@@ -57,14 +63,17 @@ def survey(
     return Survey(columns, statistics, outcomes[rows], weight, design, numbers)
 
 
-def _of_stream(x: Stream, outcomes: np.ndarray, weight: np.ndarray, workers: Workers) -> Survey:
+def _of_stream(
+    x: Stream, outcomes: np.ndarray, weight: np.ndarray, workers: Workers, usual: dict[int, Usual]
+) -> Survey:
     """Plain numbers take one pass. Categories or missing cells take two, the first to find them."""
     workers.check_same(x.shape, "Every worker must pass the same whole data set.")
     outcomes[weight == 0] = outcomes[weight.argmax()]  # They stay in the file, and must be valid.
     columns = Columns(x.shape[1], x.source.names, np.zeros(x.shape[1]))
     expand: Callable[[Any], Any] = partial(_plain_terms, columns)
-    if (statistics := _of_plain_numbers(x, columns, weight, workers)) is None:
-        columns = Columns.learn(*_sample(x, weight))[0]
+    statistics = None if usual else _of_plain_numbers(x, columns, weight, workers)
+    if statistics is None:
+        columns = Columns.learn(*_sample(x, weight), usual=usual)[0]
         statistics, expand = ColumnStatistics(len(columns.terms)), columns.expand
         for span in workers.spans(len(x), part_size(len(columns.terms))):
             statistics.add(dense(expand(x.source.read(span))), weight[span])

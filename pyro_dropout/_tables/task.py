@@ -28,7 +28,7 @@ class Task:
     groups, slabs : Tensors, shape (n_features,)
         Each column's mask, or -1 for none; and its slab, or 0 for the common one.
     variance : Tensor, optional
-        The prior variances of the last columns' weights, which are given and have no slab.
+        Each weight's prior variance where that is given, and 0 where it is its slab's.
     prior_keep : Tensor, shape (n_masks,), or None
     mostly_zero : bool
         Whether most columns are mostly zero, as word counts are.

@@ -28,8 +28,14 @@ def test_notices_keep_their_order_and_only_cautions_warn():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: DropoutRegressor(guide="for").fit(EXTREME, X[:, 0]), "Column 1: One extreme"),
-        (lambda: DropoutRegressor(guide="for").fit(Stream(EXTREME), X[:, 0]), "1: One extreme"),
+        (
+            lambda: DropoutRegressor(guide="for").fit(EXTREME, X[:, 0]),
+            "Column 1 has an extreme value",
+        ),
+        (
+            lambda: DropoutRegressor(guide="for").fit(Stream(EXTREME), X[:, 0]),
+            "1 has an extreme value",
+        ),
         (lambda: DropoutRegressor(guide="for", max_steps=2).fit(X, X[:, 0]), "still falling"),
         (lambda: DropoutVAR(1).fit(EXTREME), "1 has an extreme value in row 3"),
     ],

@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 
-from pyro_dropout import DropoutClassifier, DropoutRegressor, load
+from pyro_dropout import DropoutClassifier, DropoutRegressor, Stream, load
 
 pytestmark = pytest.mark.filterwarnings("ignore:The evidence favours")
 
@@ -61,11 +62,57 @@ def test_counts_that_are_all_or_nearly_all_zero(data):
     assert y.mean() < np.median(model.predict(X)) < 4 * y.mean()
 
 
-def test_an_extreme_value_is_named(data):
-    X, y = data
-    X[7, 2] = 999
-    with pytest.warns(UserWarning, match="Column 2: One extreme value"):
-        assert "extreme" in DropoutClassifier(guide="for").fit(X, y > 0).notices_[0]
+@pytest.mark.parametrize("cells", [[99999], [-999] * 20, [999, 9999, -1e300]])
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, Stream, scipy.sparse.csr_array])
+def test_extreme_cells_are_named_and_hide_nothing(rng, cells, form, tmp_path):
+    clean = 50 + 10 * rng.normal(size=(500, 4))
+    y, X = clean[:, 2] / 5 + rng.logistic(size=500) > 10, clean.copy()
+    X[: len(cells), 2] = cells
+    with pytest.warns(UserWarning, match=f"Column 2 has an extreme value, .*{cells[0]}"):
+        model = DropoutClassifier().fit(form(X), y)
+    assert model.select() == [2] and str(cells[0]) in model.notices_[0]
+    assert_allclose(model.coef_, DropoutClassifier().fit(clean, y).coef_, atol=0.02)
+    model.save(tmp_path / "model.pdo")
+    with pytest.warns(UserWarning, match="the median stands in"):
+        assert abs(load(tmp_path / "model.pdo").predict_proba(form(X))[0, 1] - 0.5) < 0.3
+
+
+def test_a_far_value_that_y_follows_and_a_long_tail_stay(rng):
+    X = np.c_[rng.normal(size=300), rng.lognormal(0, 2, (300, 20))]
+    X[0, 0] = 500
+    model = DropoutRegressor().fit(X, 2 * X[:, 0] + rng.normal(size=300))
+    assert not model.notices_ and model.predict(X)[0] == pytest.approx(1000, abs=5)
+
+
+@pytest.mark.parametrize("seed", range(4, 7))
+def test_skewed_noise_columns_do_not_blow_counts_up(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(1500, 20))
+    mean, X[:, 2:] = np.exp(0.5 * X[:, 0] + 0.25 * X[:, 1]), np.exp(1.5 * X[:, 2:])
+    y = rng.poisson(mean * rng.gamma(2, 0.5, 1500))
+    model = DropoutRegressor(likelihood="negative_binomial").fit(X[:500], y[:500])
+    with pytest.warns(UserWarning, match="far outside its training range"):
+        assert abs(np.log(model.predict(X[500:]) / mean[500:])).max() < np.log(2.5)
+
+
+@pytest.mark.parametrize("width", [3, 400])
+@pytest.mark.parametrize("guide", ["ensemble", "for"])
+@pytest.mark.parametrize("kind", ["year", "copies"])
+def test_columns_that_matter_only_together_are_found(rng, kind, guide, width, tmp_path):
+    X, year = rng.normal(size=(500, width)), rng.uniform(1990, 2020, 500)
+    f = 0.03 * (year - 2005) ** 2 - 2 if kind == "year" else 2 * X[:, 1]
+    X[:, :2] = np.c_[year, year**2 if kind == "year" else year + 0.01 * X[:, 1]]
+    y, exog = f + X[:, 2] + rng.logistic(size=500), sm.add_constant(X[:, :3])
+    for model, target, theirs in [
+        (DropoutRegressor(guide=guide), y, sm.OLS(y, exog).fit()),
+        (DropoutClassifier(guide=guide), y > 0, sm.GLM(y > 0, exog, sm.families.Binomial()).fit()),
+    ]:
+        model.fit(X, target).save(tmp_path / "model.pdo")
+        model = load(tmp_path / "model.pdo")
+        table = model.summary()[:2]
+        assert model.select(0.01) == [0, 1, 2]
+        assert_allclose(np.ravel(model.coef_)[:2], theirs.params[1:3], rtol=0.1)
+        assert_allclose((table["upper"] - table["lower"]) / 3.92, theirs.bse[1:3], rtol=0.25)
 
 
 def test_targets_that_share_their_noise_are_warned_of(data, rng):

@@ -68,7 +68,7 @@ def test_saving_a_loaded_file_writes_every_field_as_it_was(path, tmp_path):
     # The oldest files lack a few fields, which then take their defaults.
     added = again.keys() - before.keys()
     of_format_2 = {"sampled", "sampled_predicts", "shift", "sizes", "cautions", "random", "noise"}
-    of_format_2 |= {"ranges", "shapes", "padding", "groupings"}
+    of_format_2 |= {"ranges", "shapes", "padding", "groupings", "usual", "held", "wide"}
     assert not any(again[at] for at in added if at[-1] in of_format_2)
     allowed = {"times", "group_slab", *of_format_2}
     assert {at[-1] for at in added if not at[0].startswith("param")} <= allowed

@@ -46,3 +46,24 @@ def doubt(encoding: Encoding, cells: Cells, mean: np.ndarray, sizes: np.ndarray)
     variance = (excess / np.where(high > low, high - low, 1)) ** 2 @ squares[inputs] * _SWING**2
     is_linked = encoding.target.likelihood.link != "identity"
     return variance.clip(max=_MOST_LINKED**2) if is_linked else variance
+
+
+def far_rows(encoding: Encoding, cells: Cells, keep_prob: np.ndarray) -> str | None:
+    """Name an input that counts, if it lies over a whole range beyond its training values."""
+    columns, table = encoding.columns, cells.table
+    if columns.ranges is None or not isinstance(table, np.ndarray):
+        return None
+    (low, high), counts = (
+        columns.ranges,
+        (keep_prob > 0.5) | (encoding.target.likelihood.link == "log"),
+    )
+    least, most = np.fmin.reduce(table), np.fmax.reduce(table)
+    counts &= (high > low) & ((least < 2 * low - high) | (most > 2 * high - low))
+    if not len(inputs := np.flatnonzero(counts)):
+        return None
+    j, others = inputs[0], f" (like {len(inputs) - 1} more)" if len(inputs) > 1 else ""
+    value = most[j] if most[j] - high[j] > low[j] - least[j] else least[j]
+    return (
+        f"Column {columns.names[j]!r}{others} reaches {value:.6g}, far outside its training range "
+        f"of {low[j]:.6g} to {high[j]:.6g}. Predictions for such rows are guesses."
+    )

@@ -48,7 +48,7 @@ class Hints:
     parents : list of arrays
         For each of them, the masks of its inputs.
     certain, movable : arrays
-        Those that no chain would drop, and those that may trade places.
+        Those of all masks that no chain would drop, and those of these that may trade places.
     """
 
     parents: Sequence[np.ndarray] = ()
@@ -113,7 +113,8 @@ def _sample(
         regression.grid[[0, -1]] if learned else (0, prior.ceiling(regression) * working.error_var)
     )
     prior_var, groups = working.prior_var[columns], working.groups[columns]
-    prior_var = np.where((groups >= 0) & (groups < first_given), prior_var.clip(*limits), prior_var)
+    has_slab = (groups >= 0) & (groups < first_given) & ~np.isin(groups, hints.certain)
+    prior_var = np.where(has_slab, prior_var.clip(*limits), prior_var)
     certain = Certain(regression, prior_var, len(hints.certain))
     rest = certain.rest
     starts, prior_var = (
