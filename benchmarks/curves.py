@@ -5,7 +5,7 @@
 
 On the tables every method gets the same folds: three for a table of under 3,000 rows, and else the
 first of four. beijing_pm25 is split by time. The loss is log-loss or squared error. The peers have
-their defaults, on one core, and boosting stops early.
+their defaults, on one core, except that EBM has 4 bags for its 14 and boosting stops early.
 """
 
 import argparse
@@ -60,7 +60,7 @@ def build(method: str, classifies: bool) -> Any:
     if method == "ebm":
         from interpret import glassbox
 
-        return getattr(glassbox, f"ExplainableBoosting{kind}")(n_jobs=1)
+        return getattr(glassbox, f"ExplainableBoosting{kind}")(outer_bags=4, n_jobs=1)
     if method == "boosting":
         options = {"early_stopping": True, "max_iter": 2000, "random_state": 0}
         return getattr(ensemble, f"HistGradientBoosting{kind}")(**options)

@@ -107,7 +107,7 @@ def test_a_model_from_python_with_two_targets_predicts_both(run):
         (["--fdr=10"], "write 10% as 0.1"),
         (["--hidden=wide"], "'wide' is not a valid integer"),
         (["--task=regression"], "line 2: 'stayed'"),
-        (["--task=classification", "--likelihood=poisson"], "are for regression"),
+        (["--task=classification", "--likelihood=poisson"], "is for regression"),
         (["--always-keep=customer_id"], "which is not an input"),
         (["--weight=income"], "line 5: 'income' is empty, and must be a number"),
         (["--group=income"], "line 5: 'income' is empty"),

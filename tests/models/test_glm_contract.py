@@ -28,7 +28,9 @@ def assert_same(first, second, x, other_x=None):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @every
 def test_it_finds_the_input_that_matters(likelihood, dtype):
-    x, y = cases.simulate(likelihood, 300)
+    x, y = cases.simulate(likelihood, 150)
+    # Each row has a twin with the other inputs negated, so that none goes with y by chance.
+    x, y = torch.cat([x, x * (2 * torch.tensor(FIRST) - 1)]), torch.cat([y, y])
     model = cases.make_glm(likelihood, 6).to(dtype)
     posterior = fit(model, FORGuide(model), x.to(dtype), y)
     assert posterior.converged
