@@ -7,7 +7,12 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from pyro_dropout._data.dates import on_the_clock
+
 MAX_LEVELS = 1000
+
+#: So many distinct numbers, held as text, are levels.
+FEW_CODES = 20
 
 #: With fewer rows, a text column may be a category even though no value repeats.
 _IDENTIFIER_ROWS = 20
@@ -37,7 +42,7 @@ def holds_numbers(column: pd.Series) -> bool:
     parsed = pd.to_numeric(text, errors="coerce")
     # Codes, such as "007", are levels. So are a few distinct numbers held as text.
     is_code = text.str.match(r"0\d").any()
-    return bool(parsed.notna().mean() >= 0.9 and parsed.nunique() > 20 and not is_code)
+    return bool(parsed.notna().mean() >= 0.9 and parsed.nunique() > FEW_CODES and not is_code)
 
 
 def is_identifier(column: pd.Series, weight: np.ndarray) -> bool:
@@ -51,19 +56,24 @@ def is_identifier(column: pd.Series, weight: np.ndarray) -> bool:
 
 def as_days(column: pd.Series) -> np.ndarray:
     """Return dates, also as ISO text, as days since 1970, and durations as days."""
-    kind = types.infer_dtype(column, skipna=True)
+    name, kind = column.name, types.infer_dtype(column, skipna=True)
     if column.isna().all():
         return np.full(len(column), np.nan)
     try:
         if kind not in _TIMES | {"string"}:
             raise ValueError(f"it holds {kind} values")
         if kind == "period":
-            column = column.astype(f"period[{column.dropna().iloc[0].freqstr}]").dt.start_time
-        if not kind.startswith("timedelta"):
-            column = pd.to_datetime(column, utc=True, format="ISO8601") - pd.Timestamp(0, tz="UTC")
+            column = on_the_clock(pd.PeriodIndex(column))
+        elif kind == "date":
+            column = column.astype("M8[us]")  # Nanoseconds reach only from 1677 to 2262.
+        if kind.startswith("timedelta"):
+            spans = pd.to_timedelta(column).to_numpy()
+        else:
+            moments = pd.DatetimeIndex(pd.to_datetime(column, utc=True, format="ISO8601"))
+            spans = on_the_clock(moments).to_numpy() - np.datetime64(0, "s")
     except ValueError as error:
-        raise ValueError(f"Column {column.name!r} must hold dates or durations: {error}") from error
-    return (pd.to_timedelta(column) / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)
+        raise ValueError(f"Column {name!r} must hold dates or durations: {error}") from error
+    return spans / np.timedelta64(1, "D")
 
 
 def as_numbers(column: pd.Series) -> np.ndarray:

@@ -10,7 +10,14 @@ from pandas.tseries.frequencies import to_offset
 from pyro_dropout._core.notices import Notices
 from pyro_dropout._core.words import listing
 from pyro_dropout._data.date_text import date_shape
-from pyro_dropout._data.dates import Calendar, as_periods_of, is_dated, label_texts, on_the_clock
+from pyro_dropout._data.dates import (
+    Calendar,
+    as_periods_of,
+    date_range,
+    is_dated,
+    label_texts,
+    on_the_clock,
+)
 
 #: More dates than these show their own spacing.
 FEW_DATES = 50
@@ -33,7 +40,8 @@ def arrange(
     if index.has_duplicates:
         raise ValueError(
             f"The date {label_texts(index[index.duplicated()])[0]} is on several rows. Give each "
-            "date one row and each series a column, or pass separate runs as a list."
+            "date one row and each series a column, or pass separate runs as a list. "
+            f"{about_repeats(index)}".strip()
         )
     if not index.is_monotonic_increasing:
         notices.note("The rows were sorted by date.")
@@ -68,6 +76,14 @@ def evenly_spaced(dates: pd.DatetimeIndex) -> bool:
     dates = dates.sort_values()
     steps = 12 * dates.year + dates.month if dates.day.nunique() == 1 else dates
     return len(dates) > 2 and dates.is_unique and (steps[1:] - steps[:-1]).nunique() == 1
+
+
+def about_repeats(dates: pd.Index) -> str:
+    """Name the likely cause, if times of day repeat only in the small hours."""
+    if not isinstance(dates, pd.DatetimeIndex) or dates.tz or len(set(dates.time)) == 1:
+        return ""
+    advice = "If the clocks went back then, give the times with their UTC offsets, or in UTC."
+    return advice * bool((dates[dates.duplicated()].hour < 4).all())
 
 
 def _about_unread(index: pd.Index) -> str | None:
@@ -120,7 +136,7 @@ def _grids(index: pd.Index) -> Iterator[tuple[pd.Index, pd.Index, Calendar]]:
     """Yield even grids that the dates may lie on, if they fill at least half of them."""
     if isinstance(index, pd.DatetimeIndex):
         for freq in _frequencies(index):
-            grid = pd.date_range(index.min(), index.max(), freq=freq)
+            grid = date_range(freq, index.min(), index.max())
             yield index, grid, Calendar(index.max(), freq=freq, name=index.name)
         # Monthly data that is dated on some other day of the month.
         index = index.tz_localize(None).to_period("M")
@@ -139,13 +155,12 @@ def _frequencies(dates: pd.DatetimeIndex) -> Iterator[str]:
     clock = dates.tz_localize(None)
     if months := _step(np.asarray(clock.year * 12 + clock.month)):
         yield from (f"{months}{kind}" for kind in ("MS", "ME"))
-    if len(set(clock.time)) == 1:
-        days = clock.to_numpy().astype("datetime64[D]").astype(np.int64)
-        if _step(days) == 1 and (clock.day_of_week < 5).all() and np.ptp(days) > 4:
-            yield "B"
-        if _step(days):
-            yield f"{_step(days)}D"
-    elif step := _step(dates.asi8):
+    days = clock.to_numpy().astype("datetime64[D]").astype(np.int64)
+    if _step(days) == 1 and (clock.day_of_week < 5).all() and np.ptp(days) > 4:
+        yield "B"
+    if _step(days):
+        yield f"{_step(days)}D"
+    if len(dates) > 1 and (step := _step(dates.asi8)):
         yield to_offset(pd.Timedelta(step, dates.unit)).freqstr
 
 

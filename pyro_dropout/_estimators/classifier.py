@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from pyro_dropout._estimators.table import ATTRIBUTES, PARAMETERS, TableEstimator
+from pyro_dropout._tables.targets import class_labels
 
 
 class DropoutClassifier(ClassifierMixin, TableEstimator):
@@ -67,6 +68,10 @@ class DropoutClassifier(ClassifierMixin, TableEstimator):
         """Return the log-odds of the second class, or for more classes their log-probabilities."""
         log_prob = self.predict_log_proba(X)
         return log_prob[:, 1] - log_prob[:, 0] if len(self.classes_) == 2 else log_prob
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of the rows whose class is predicted."""
+        return super().score(X, class_labels(y, len(np.asarray(y)), False), sample_weight)
 
     def log_density(self, X: Any, y: Any) -> np.ndarray:
         """Return the log-probability of each row's label, shaped ``(n_rows,)``."""

@@ -54,7 +54,7 @@ class Target:
         """Return y as columns too, with classes as numbers. `standardise` then sets its units."""
         classes, kind = None, named().get(likelihood) if isinstance(likelihood, str) else likelihood
         if classifies:
-            labels = _labels(y, len(weight), warn=True)
+            labels = class_labels(y, len(weight), warn=True)
             if getattr(kind, "ordered", False):
                 classes = _in_order(y, np.unique(labels[weight > 0]))
             else:
@@ -104,7 +104,7 @@ class Target:
     def read(self, y: Any, n_rows: int) -> np.ndarray:
         """Check new outcomes, and return them as columns: class numbers, or the user's units."""
         if self.classes is None:
-            y = signed_times(y) if self.likelihood.outcome == "time" else y
+            y = signed_times(y) if self.likelihood.outcome == "time" else plain_table(y)
             values = _values(y, n_rows)
             self._check_support(y, values)
             if isinstance(y, pd.DataFrame) and sorted(map(str, y.columns)) == sorted(self.names):
@@ -112,7 +112,7 @@ class Target:
             if values.shape[1] != len(self.names):
                 raise ValueError(f"y must have {len(self.names)} columns; got {values.shape[1]}.")
             return values
-        labels = _labels(y, n_rows, warn=False)
+        labels = class_labels(y, n_rows, warn=False)
         known = {label: number for number, label in enumerate(self.classes.tolist())}
         numbers = np.array([known.get(label, -1) for label in labels.tolist()], dtype=float)
         for row in np.flatnonzero(numbers < 0):
@@ -162,7 +162,7 @@ def _in_order(y: Any, classes: np.ndarray) -> np.ndarray:
             f"{MOST_ORDERED}. Use DropoutRegressor."
         )
     if (dtype := _categories(y)) is not None and dtype.ordered:
-        order = _labels(dtype.categories.to_series(), len(dtype.categories), warn=False)
+        order = class_labels(dtype.categories.to_series(), len(dtype.categories), warn=False)
         return order[np.isin(order, classes)]
     if classes.dtype.kind not in "biuf":
         raise ValueError(
@@ -173,7 +173,7 @@ def _in_order(y: Any, classes: np.ndarray) -> np.ndarray:
 
 
 def _names(y: Any, width: int) -> list[str]:
-    if isinstance(y, pd.DataFrame):
+    if isinstance(y := plain_table(y), pd.DataFrame):
         return [str(name) for name in y.columns]
     if getattr(y, "name", None) is not None:
         return [str(y.name)]
@@ -209,9 +209,9 @@ def _refuse(y: Any, array: np.ndarray, bad: np.ndarray | None, fault: str, hint:
         raise ValueError(f"The target {name!r} {fault} in row {row}. {hint}".strip())
 
 
-def _labels(y: Any, n_rows: int, warn: bool) -> np.ndarray:
+def class_labels(y: Any, n_rows: int, warn: bool) -> np.ndarray:
     labels = column_or_1d(_array(y, n_rows), warn=warn)
-    if isinstance(labels[0], pd.Interval):
+    if isinstance(labels[0], pd.Interval | pd.Period):
         return labels.astype(str)
     if labels.dtype != object or all(isinstance(label, str) for label in labels):
         return labels
