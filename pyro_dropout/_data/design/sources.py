@@ -5,19 +5,18 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pyro_dropout._data import parquet
 from pyro_dropout._data.workers import cut
 
 #: Parquet is decoded this many cells at a time, since each column of each batch costs a call.
 BATCH_CELLS = 2**23
-
-#: How pandas and Dask store a frame's row numbers.
-_UNNAMED_INDEX = ("__index_level_", "__null_dask_index__")
 
 
 class Source(ABC):
@@ -25,6 +24,8 @@ class Source(ABC):
 
     shape: tuple[int, int]
     names: list[Any] | None
+    #: Further columns, which are read only if they are asked for.
+    indexes: Sequence[Any] = ()
 
     @abstractmethod
     def read(self, span: slice) -> Any:
@@ -112,15 +113,19 @@ class ParquetSource(Source):
     def __init__(self, files: Sequence[Path], columns: Sequence[Any] | None = None) -> None:
         if find_spec("pyarrow") is None:
             raise ValueError("Reading Parquet needs pyarrow: pip install 'pyro-dropout[parquet]'")
+        parquet.know_pandas_types()
         self.files = files
+        self._coded: dict[str, None] = {}
         self.groups: list[tuple[Path, int]] = []
         sizes = []
         for path in files:
             with _open(path) as file:
-                present = file.schema_arrow.names
+                schema = file.schema_arrow
                 if columns is None:
-                    columns = [name for name in present if not name.startswith(_UNNAMED_INDEX)]
-                _check_columns(columns, present, str(path))
+                    self.indexes = parquet.index_columns(schema)
+                    columns = [name for name in schema.names if name not in self.indexes]
+                _check_columns(columns, schema.names, str(path))
+                self._coded |= dict.fromkeys(parquet.category_columns(schema))
                 for group in range(file.num_row_groups):
                     if size := file.metadata.row_group(group).num_rows:
                         self.groups.append((path, group))
@@ -155,9 +160,31 @@ class ParquetSource(Source):
         return pieces[0] if len(pieces) == 1 else pd.concat(pieces, ignore_index=True)
 
     def _batches(self, first: int) -> Iterator[Any]:
+        types = self._categories
+        return (
+            frame.astype(types) if types else frame for frame in self._frames(first, self.names)
+        )
+
+    @cached_property
+    def _categories(self) -> dict[str, Any]:
+        """One set of levels for all batches, since pandas would not join differing categories."""
+        import pandas as pd
+
+        found: dict[str, pd.Index] = {}
+        names = [name for name in self.names if name in self._coded]
+        for frame in self._frames(0, names) if names else ():
+            for name, column in frame.items():
+                is_listed = isinstance(column.dtype, pd.CategoricalDtype)
+                levels = column.astype("category").cat.categories
+                if len(levels):
+                    known = found.get(name, levels).append(levels).unique()
+                    found[name] = known if is_listed else known.sort_values()
+        return {name: pd.CategoricalDtype(levels) for name, levels in found.items()}
+
+    def _frames(self, first: int, names: list[Any]) -> Iterator[Any]:
         import pyarrow as pa
 
-        most = min(max(BATCH_CELLS // self.shape[1], 256), 2**17)
+        most = min(max(BATCH_CELLS // len(names), 256), 2**17)
         groups = [(*self.groups[at], at) for at in range(first, len(self.groups))]
         for path, of_file in itertools.groupby(groups, key=lambda group: group[0]):
             with _open(path) as file:
@@ -165,7 +192,9 @@ class ParquetSource(Source):
                     n_rows = int(self.starts[at + 1] - self.starts[at])
                     size = -(-n_rows // max(round(n_rows / most), 1))  # Leaves no small remainder.
                     try:
-                        yield from map(_as_frame, file.iter_batches(size, [group], self.names))
+                        yield from map(_as_frame, file.iter_batches(size, [group], names))
+                    except MemoryError:
+                        raise
                     except (pa.ArrowException, OSError) as error:
                         raise ValueError(f"{path} is a damaged Parquet file: {error}") from error
 

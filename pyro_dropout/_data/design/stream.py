@@ -26,7 +26,8 @@ class Stream(StreamedDesign):
     source : array, path or list of paths
         A memory-mapped array, a ``.npy`` file, or a Parquet file, folder or list of files.
     columns : sequence, optional
-        The inputs: names for Parquet, positions for an array. By default all.
+        The inputs: names for Parquet, positions for an array. By default all, but for the index
+        of a saved frame.
     exclude : name, position or sequence of those, optional
         Columns that are not inputs, such as the target.
     scale_like : Stream, optional
@@ -62,7 +63,7 @@ class Stream(StreamedDesign):
         if columns is not None or exclude is not None:
             every = table.names or range(table.shape[1])
             left_out = set() if exclude is None else set(_labels(exclude))
-            if unknown := left_out.difference(every):
+            if unknown := left_out.difference(every, table.indexes):
                 raise ValueError(f"There is no column {unknown.pop()!r} to exclude.")
             chosen = every if columns is None else _labels(columns)
             table = table.select([name for name in chosen if name not in left_out])
