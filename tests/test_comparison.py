@@ -6,6 +6,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import scipy.sparse
+import sklearn
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,9 +15,9 @@ from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import KFold, RepeatedKFold, TimeSeriesSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-from pyro_dropout import GLM, compare
+from pyro_dropout import GLM, DropoutRegressor, compare
 from pyro_dropout._evaluation.comparison import make_folds
 from pyro_dropout.guides import FixedGuide, FORGuide
 
@@ -164,3 +165,17 @@ def test_a_class_of_two_rows_gives_a_finite_elpd():
 def test_mistakes_are_named(models, options, message):
     with pytest.raises((ValueError, TypeError, IndexError), match=message):
         compare(models, X, Y, **options)
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_an_offset_reaches_a_nested_pipelines_last_step_under_metadata_routing(asked):
+    rng = np.random.default_rng(0)
+    X, offset = rng.normal(size=(80, 2)), rng.normal(size=80)
+    y = rng.poisson(np.exp(X[:, 0] + offset))
+    model = DropoutRegressor(likelihood="poisson", guide="for")
+    models = {"bare": model, "piped": make_pipeline(StandardScaler(), make_pipeline(model))}
+    right = compare({"bare": model}, X, y, offset=offset, cv=2).elpd["bare"]
+    with sklearn.config_context(enable_metadata_routing=True):
+        model.set_fit_request(offset=asked or None)
+        found = compare(models, X, y, offset=offset, cv=2).elpd
+    assert found.tolist() == pytest.approx([right, right], rel=1e-3)

@@ -129,6 +129,10 @@ class DropoutVAR(Estimator[SeriesFit]):
         self.method, self.max_steps, self.device = method, max_steps, device
         self.progress, self.random_state = progress, random_state
 
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Do nothing. A pipeline calls this on any step with an attribute named `transform`."""
+        return self
+
     def fit(self, series: Any, exog: Any = None) -> Self:
         """Fit the model.
 

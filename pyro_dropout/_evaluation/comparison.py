@@ -9,7 +9,7 @@ import pandas as pd
 import pyro
 import torch
 from numpy.typing import NDArray
-from sklearn import model_selection
+from sklearn import config_context, model_selection
 from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, indexable
@@ -164,11 +164,18 @@ def _check_classes(labels: NDArray[Any], folds: list[Fold]) -> None:
 def clone_for_fold(estimator: Any) -> Any:
     """Return an unfitted copy that keeps off the checkpoint and the workers of the whole fit."""
     copy = clone(estimator)
-    last = copy[-1] if isinstance(copy, Pipeline) else copy
+    last = _last_step(copy)[1]
     if hasattr(last, "log_density"):
         off = {"checkpoint": None, "distributed": False}
         last.set_params(**{name: off[name] for name in off.keys() & last.get_params()})
     return copy
+
+
+def _last_step(estimator: Any, path: str = "") -> tuple[str, Any]:
+    """Return the prefix of the final estimator's arguments, and that estimator."""
+    if isinstance(estimator, Pipeline):
+        return _last_step(estimator[-1], f"{path}{estimator.steps[-1][0]}__")
+    return path, estimator
 
 
 def _is_estimator(model: Any) -> bool:
@@ -178,7 +185,7 @@ def _is_estimator(model: Any) -> bool:
 def _predicts_classes(name: Any, model: Any, y: Any) -> bool | None:
     """Check one entry of `models`, and say whether it classifies; None where that is unknown."""
     if _is_estimator(model):
-        last = model[-1] if isinstance(model, Pipeline) else model
+        last = _last_step(model)[1]
         if not hasattr(last, "log_density") and not hasattr(last, "predict_proba"):
             raise TypeError(f"{name!r} has neither log_density nor predict_proba.")
         return bool(is_classifier(model))
@@ -196,9 +203,11 @@ def _predicts_classes(name: Any, model: Any, y: Any) -> bool | None:
 
 def _estimator_density(estimator: Any, train: Part, test: Part) -> NDArray[np.float64]:
     X, fitted = test.X, clone_for_fold(estimator)
-    step = f"{fitted.steps[-1][0]}__" if isinstance(fitted, Pipeline) else ""
-    fitted.fit(train.X, train.y, **{step + key: rows for key, rows in train.extra.items()})
-    if step:
+    path = _last_step(fitted)[0]
+    # The offset is for the last step, whether or not that has asked for it by metadata routing.
+    with config_context(enable_metadata_routing=False):
+        fitted.fit(train.X, train.y, **{path + key: rows for key, rows in train.extra.items()})
+    while isinstance(fitted, Pipeline):
         X, fitted = fitted[:-1].transform(X) if len(fitted) > 1 else X, fitted[-1]
     if hasattr(fitted, "log_density"):
         return np.asarray(fitted.log_density(X, test.y, **test.extra))
