@@ -6,6 +6,7 @@ key can never be mistaken for a tag.
 """
 
 import datetime
+import decimal
 import io
 import json
 import math
@@ -18,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from pyro_dropout._core.atomic import atomic_write
+from pyro_dropout._core.checks import check_expansion
 
 FORMAT = "pyro-dropout"
 VERSION = 2
@@ -26,12 +28,12 @@ _MANIFEST = "manifest.json"
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
+    ArithmeticError,
     AttributeError,
     EOFError,
     LookupError,
     MemoryError,
     OSError,
-    OverflowError,
     RuntimeError,
     TypeError,
     ValueError,
@@ -64,6 +66,11 @@ def read(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
         ours = file.read(30 + len(_MANIFEST))[30:] == _MANIFEST.encode()
         try:
             archive = zipfile.ZipFile(file)
+            entry = archive.getinfo(_MANIFEST)
+        except _DAMAGE as error:
+            raise ValueError(damaged if ours else foreign) from error
+        check_expansion(name, entry.file_size, entry.compress_size)
+        try:
             manifest = json.loads(archive.read(_MANIFEST))
         except _DAMAGE as error:
             raise ValueError(damaged if ours else foreign) from error
@@ -129,10 +136,24 @@ def _encode(value: Any, arrays: dict[str, np.ndarray], where: str) -> Any:
         return {"type": "date", "value": value.isoformat()}
     if cls is datetime.datetime and value.tzinfo is None:
         return {"type": "datetime", "value": value.isoformat()}
-    # Whoever holds a Timestamp has imported pandas already.
-    if "pandas" in sys.modules and cls is sys.modules["pandas"].Timestamp:
-        zone = getattr(value.tz, "key", None) or getattr(value.tz, "zone", None)
-        return {"type": "timestamp", "value": value.isoformat(), "unit": value.unit, "zone": zone}
+    if cls is datetime.time and value.tzinfo is None:
+        return {"type": "time", "value": value.isoformat()}
+    if cls is datetime.timedelta:
+        return {"type": "timedelta", "value": [value.days, value.seconds, value.microseconds]}
+    if cls is decimal.Decimal:
+        return {"type": "decimal", "value": str(value)}
+    # Whoever holds one of pandas' values has imported it already.
+    if pd := sys.modules.get("pandas"):
+        if cls is pd.Timestamp:
+            zone = getattr(value.tz, "key", None) or getattr(value.tz, "zone", None)
+            text = value.isoformat()
+            return {"type": "timestamp", "value": text, "unit": value.unit, "zone": zone}
+        if cls is pd.Period:
+            return {"type": "period", "value": [value.ordinal, value.freqstr]}
+        if cls is pd.Interval:
+            return {"type": "interval", "value": items([value.left, value.right, value.closed])}
+        if cls is pd.Timedelta:
+            return {"type": "duration", "value": items([value.to_timedelta64()])}
     raise TypeError(
         f"Cannot save {where}: a model file holds numbers, text, dates and arrays, "
         f"not {cls.__module__}.{cls.__qualname__}."
@@ -163,9 +184,23 @@ def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
             return datetime.date.fromisoformat(value)
         case "datetime":
             return datetime.datetime.fromisoformat(value)
-        case "timestamp":
-            import pandas as pd
+        case "time":
+            return datetime.time.fromisoformat(value)
+        case "timedelta":
+            return datetime.timedelta(*value)
+        case "decimal":
+            return decimal.Decimal(value)
 
+    import pandas as pd
+
+    match node["type"]:
+        case "timestamp":
             stamp = pd.Timestamp(value).as_unit(node["unit"])
             return stamp.tz_convert(node["zone"]) if node["zone"] else stamp
+        case "period":
+            return pd.Period(ordinal=value[0], freq=value[1])
+        case "interval":
+            return pd.Interval(*_decode(value, archive))
+        case "duration":
+            return pd.Timedelta(*_decode(value, archive))
     raise ValueError(f"unknown type {node['type']!r}")

@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+#: A file may unpack to this many bytes, or else to so many times its own size.
+FREE_BYTES, MAX_EXPANSION = 100_000_000, 100
+
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
@@ -37,3 +40,11 @@ def check_amount(name: str, value: Any) -> None:
 def check_flag(name: str, value: Any) -> None:
     if not isinstance(value, (bool, np.bool_)):
         raise ValueError(f"{name} must be True or False; got {value!r}.")
+
+
+def check_expansion(name: str, size: int, packed: int, advice: str = "") -> None:
+    if size > max(FREE_BYTES, MAX_EXPANSION * packed):
+        raise ValueError(
+            f"{name} expands beyond the limit of {FREE_BYTES // 10**6} MB, or {MAX_EXPANSION} "
+            f"times its own size. {advice}".strip()
+        )
