@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pyro_dropout._cli import options
-from pyro_dropout._cli.messages import BadInput, on_terminal, say
+from pyro_dropout._cli.messages import BadInput, on_terminal, say, show
 from pyro_dropout._cli.outcome import Outcome
 
 if TYPE_CHECKING:
@@ -145,6 +145,7 @@ def fit(
     if group and roles["group"] not in clusters:
         clusters += _as_cluster(table, roles["group"], groups, bool(hidden))
     X = examples.X.assign(**{name: table.labels(name) for name in clusters})
+    options.check_network(hidden, examples.width)
     kind = "survival" if event else examples.task
     how = "as asked" if asked else "inferred; --task chooses another"
     say(
@@ -177,7 +178,7 @@ def fit(
         notes = [f"The data are from {table.name}.", *table.notices.texts()]
         model.report(X, y, report, cv=folds, groups=groups, fdr=fdr, notes=notes, **per_row)
         say([f"Wrote the report to {report}."])
-    click.echo(findings(model._fit_record, X, fdr, settings["always_keep"]))
+    show(findings(model._fit_record, X, fdr, settings["always_keep"]) + "\n")
 
 
 def _as_cluster(table: "Table", name: str, labels: Any, is_network: bool) -> list[str]:

@@ -37,8 +37,10 @@ MOST_EDGES = 5
 @options.columns("--series", "Forecast only these; else every column of numbers.")
 @options.columns("--ignore", "Leave these out. Join names with commas, or repeat the option.")
 @options.columns("--exog", "Inputs known ahead. Add their future rows, with the series empty.")
-@click.option("--date", metavar="COLUMN", help="The column of dates; else inferred.")
-@click.option("--date-format", metavar="FORM", help="Such as %d/%m/%Y; else inferred.")
+@click.option("--date", metavar="COLUMNS", help="The dates, perhaps as Date,Time; else inferred.")
+@click.option(
+    "--date-format", metavar="FORM", help="Such as %d/%m/%Y, spreadsheet or unix; else inferred."
+)
 @options.seed
 @options.reading
 def forecast(
@@ -82,6 +84,7 @@ def forecast(
     history, past, future = _split(frame, inputs, steps)
     kinds = _transforms(table, history, transform)
     _check_size(history, lags, steps)
+    options.check_network(hidden, lags * history.shape[1], history.shape[1])
 
     from pyro_dropout import DropoutVAR
 

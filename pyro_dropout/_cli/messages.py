@@ -1,13 +1,27 @@
 """Notices, warnings and errors: one plain line each, on standard error."""
 
 import io
+import os
+import re
+import signal
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import click
+
+from pyro_dropout._core.atomic import writing
+from pyro_dropout._core.signals import before_ending
+
+# How torch, C++ and the loader of libraries say it.
+_NO_MEMORY = re.compile(
+    r"(can't|cannot|failed to) allocate memory|(not enough|out of) memory|bad_alloc"
+    r"|failed to map segment",
+    re.IGNORECASE,
+)
+_FILE = f"{__name__}.file"
 
 
 class BadInput(click.ClickException):
@@ -15,6 +29,10 @@ class BadInput(click.ClickException):
 
     def __init__(self, message: str) -> None:
         super().__init__(one_line(message))
+
+
+class Stopped(BaseException):
+    """A signal to end, raised so that unfinished files are removed on the way out."""
 
 
 class PlainGroup(click.Group):
@@ -28,7 +46,7 @@ class PlainGroup(click.Group):
         if isinstance(sys.stdout, io.TextIOWrapper):
             # A column's name must not stop the run on a console that lacks its letters.
             sys.stdout.reconfigure(errors="backslashreplace")
-        with _plain_errors(), _plain_warnings():
+        with _plain_errors(ctx), _plain_warnings(), before_ending(_stop):
             return super().invoke(ctx)
 
 
@@ -47,12 +65,29 @@ def say(lines: Sequence[str], most: int = 30) -> None:
             click.echo(line, err=True)
 
 
+def show(text: str | bytes) -> None:
+    """Write results to standard output."""
+    try:
+        with writing("standard output"):
+            click.echo(text, nl=False)
+    except OSError:
+        # Python would try again on exit, and print a complaint of its own.
+        with suppress(OSError), open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
+        raise
+
+
+def working_on(path: str) -> None:
+    """Remember the file to name if the run is cut short."""
+    click.get_current_context().meta[_FILE] = "standard input" if path == "-" else path
+
+
 def on_terminal() -> bool:
     return sys.stderr.isatty()
 
 
 @contextmanager
-def _plain_errors() -> Iterator[None]:
+def _plain_errors(context: click.Context | None = None) -> Iterator[None]:
     try:
         yield
     except (click.exceptions.NoArgsIsHelpError, BrokenPipeError):
@@ -60,22 +95,39 @@ def _plain_errors() -> Iterator[None]:
     except click.UsageError as error:
         hint = f" See '{error.ctx.command_path} --help'." if error.ctx else ""
         raise BadInput(error.format_message() + hint) from error
-    except OSError as error:
-        named = error.filename and error.strerror
-        raise BadInput(f"{error.filename}: {error.strerror}." if named else str(error)) from error
-    except (ValueError, FloatingPointError) as error:
-        raise BadInput(str(error)) from error
-    except MemoryError as error:
-        raise BadInput("Out of memory. Use fewer rows, columns or steps.") from error
+    except (Exception, Stopped) as error:
+        if (message := _message(error, context.meta.get(_FILE) if context else None)) is None:
+            raise
+        raise BadInput(message) from error
+
+
+def _message(error: BaseException, file: str | None) -> str | None:
+    """Say what went wrong, unless it is a fault of the program's."""
+    where = f" while working on {file}." if file else "."
+    where = " ".join([where, *getattr(error, "__notes__", ())])
+    if isinstance(error, Stopped):
+        return f"Stopped by {error}{where}"
+    says_so = isinstance(error, RuntimeError | ImportError | OSError) and _NO_MEMORY.search(
+        str(error)
+    )
+    if isinstance(error, MemoryError) or says_so:
+        return f"Out of memory{where} Use fewer rows, columns, units or steps."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else error.strerror + where
+    return str(error) if isinstance(error, OSError | ValueError | FloatingPointError) else None
+
+
+def _stop(number: signal.Signals) -> None:
+    raise Stopped(number.name)
 
 
 @contextmanager
 def _plain_warnings() -> Iterator[None]:
-    def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+    def plainly(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
         # Deprecations are for programmers.
         if not issubclass(category, DeprecationWarning | FutureWarning | ImportWarning):
             say([f"Warning: {message}"])
 
     with warnings.catch_warnings():
-        warnings.showwarning = show
+        warnings.showwarning = plainly
         yield

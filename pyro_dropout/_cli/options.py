@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Callable
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from pyro_dropout._cli.messages import BadInput
+from pyro_dropout._cli.messages import BadInput, working_on
 
 if TYPE_CHECKING:
     from pyro_dropout._cli.files import Table
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+
+MAX_WEIGHTS = 10_000_000
 
 TABLE = click.Path(exists=True, dir_okay=False, allow_dash=True)
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
@@ -45,7 +48,18 @@ def share(flag: str, default: float, help: str) -> Callable[[Command], Command]:
 
 def _widths(context: click.Context, option: click.Parameter, value: str | None) -> tuple[int, ...]:
     width = click.IntRange(1, 10_000)
-    return tuple(width(part, option, context) for part in value.split(",")) if value else ()
+    widths = tuple(width(part, option, context) for part in value.split(",")) if value else ()
+    check_network(widths)
+    return widths
+
+
+def check_network(hidden: tuple[int, ...], n_inputs: int = 1, n_networks: int = 1) -> None:
+    weights = n_networks * sum(a * b for a, b in pairwise((n_inputs, *hidden)))
+    if weights > MAX_WEIGHTS:
+        raise BadInput(
+            f"--hidden needs {weights:,} weights or more, which is over the limit of "
+            f"{MAX_WEIGHTS:,}. Choose fewer units."
+        )
 
 
 def _separator(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
@@ -71,6 +85,9 @@ seed = click.option(
 )
 _READING = [
     click.option("--missing", multiple=True, metavar="TEXT", help="Also read TEXT as missing."),
+    click.option(
+        "--not-missing", multiple=True, metavar="TEXT", help="Read TEXT, such as NA, as a level."
+    ),
     click.option(
         "--decimal",
         type=click.Choice(["point", "comma"]),
@@ -100,6 +117,7 @@ def reading(command: Command) -> Command:
 def read(path: str, decimal: str | None, **given: Any) -> "Table":
     from pyro_dropout._cli.files import ReadOptions, read_table
 
+    working_on(path)
     mark = decimal and {"point": ".", "comma": ","}[decimal]
     return read_table(path, ReadOptions(decimal=mark, **given))
 

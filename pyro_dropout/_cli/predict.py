@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pyro_dropout._cli import options
-from pyro_dropout._cli.messages import BadInput, say
+from pyro_dropout._cli.messages import BadInput, say, working_on
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,10 +43,14 @@ def predict(
     """
     import pandas as pd
 
-    from pyro_dropout import load
     from pyro_dropout._cli import files
 
     options.check_outputs([model, data], out=out)
+    working_on(model)
+    files.check_model(model)
+
+    from pyro_dropout import load
+
     fitted = load(model)
     if hasattr(fitted, "forecast"):
         raise BadInput(f"{model} is a model of series, which has no rows to predict.")
@@ -80,7 +84,15 @@ def predict(
     else:
         results = _values(fitted, X, level, per_row)
     copied = copied.rename(columns=lambda name: f"{name} (input)" if name in results else name)
-    files.write_csv(pd.concat([copied, results], axis=1), out)
+    files.write_csv(_lined_up(pd.concat([copied, results], axis=1), table), out)
+
+
+def _lined_up(rows: "pd.DataFrame", table: "Table") -> "pd.DataFrame":
+    """Add an empty row for each that the table's reading skipped."""
+    places = table.rows + table.skipped.searchsorted(table.lines)
+    # As objects, whole numbers stay whole beside a gap.
+    rows = rows.astype({name: object for name in rows if rows[name].dtype.kind != "f"})
+    return rows.set_axis(places).reindex(range(len(table) + len(table.skipped)))
 
 
 def _cautions(table: "Table", X: "pd.DataFrame", percentages: list[str]) -> list[str]:
@@ -92,11 +104,11 @@ def _cautions(table: "Table", X: "pd.DataFrame", percentages: list[str]) -> list
         for name in percentages
         if table.match(name) not in table.percentages and (largest := X[name].abs().max()) > 1
     ]
-    if blank := table.blank_lines:
+    if len(skipped := table.skipped):
         unit = "line" if table.separator else "row"
         cautions.append(
-            f"Warning: No prediction is written for {count(len(blank), 'blank row')}, the first on "
-            f"{unit} {blank[0]}. Match the others to the table by an ID; see --keep."
+            f"Left the output empty for {count(len(skipped), 'row')} with no data, the first on "
+            f"{unit} {skipped[0]}."
         )
     return cautions
 

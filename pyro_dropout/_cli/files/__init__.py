@@ -1,8 +1,10 @@
 """Tables in and out, as people and spreadsheets save them.
 
-``source`` opens a file, ``delimited`` and ``typed`` turn it into rows, ``layout`` finds the table
-among them, ``numbers`` and ``text`` read one column, and ``examples`` and ``series`` choose the
-columns for a model. Whatever is inferred goes into ``Table.notices``; whatever is ambiguous is a
+``source`` opens a file, ``delimited`` and ``workbook`` turn it into rows, and ``layout`` finds the
+table among them; ``parquet`` is a table already. ``numbers``, ``text`` and ``dating`` read
+columns, and ``examples`` and ``series`` choose them for a model.
+
+Whatever is inferred goes into ``Table.notices``; whatever is ambiguous is a
 ``ValueError`` that names the line and the command's option that settles it.
 """
 
@@ -11,6 +13,7 @@ from pyro_dropout._cli.files.layout import read_table
 from pyro_dropout._cli.files.options import ReadOptions
 from pyro_dropout._cli.files.roles import amounts, group_labels
 from pyro_dropout._cli.files.series import for_forecast
+from pyro_dropout._cli.files.source import check_model
 from pyro_dropout._cli.files.table import Table
 from pyro_dropout._cli.files.write import write_csv
 
@@ -19,6 +22,7 @@ __all__ = [
     "ReadOptions",
     "Table",
     "amounts",
+    "check_model",
     "for_fit",
     "for_forecast",
     "for_predict",

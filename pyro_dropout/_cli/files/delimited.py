@@ -10,6 +10,7 @@ from math import inf
 
 from charset_normalizer import from_bytes
 
+from pyro_dropout._cli.files import options as limits
 from pyro_dropout._cli.files.numbers import is_number
 from pyro_dropout._cli.files.options import ReadOptions, check_cells
 from pyro_dropout._cli.files.source import Row
@@ -25,6 +26,7 @@ def text_rows(
     data: bytes, name: str, options: ReadOptions, notices: Notices
 ) -> tuple[Iterator[Row], str]:
     """The file's records and its separator."""
+    _check_size(data, name, options.separator)
     data = _as_utf8(data, name, options.encoding, notices)
     start = (options.header or 1) - 1
     sample = [line for line in islice(_lines(data), start, start + _SAMPLE_LINES) if line.strip()]
@@ -36,18 +38,35 @@ def text_rows(
 
     declared = re.fullmatch(r'"?sep=(.)"?\s*', sample[0], re.IGNORECASE) if sample else None
     separator = options.separator or (declared[1] if declared else _separator(sample))
-    # Quoted text inflates either count, but hardly ever both.
-    n_lines = max(data.count(b"\n"), data.count(b"\r"))
     width = max((line.count(separator) + 1 for line in sample), default=0)
-    cells = min(n_lines * width, n_lines + data.count(separator.encode()))
-    if separator != " ":
-        check_cells(cells - width, f"{name}, at about {cells:,} cells,")
     one_line_each = separator == "\t" and all(
         line.count("\t") + 1 == width > 1 for line in _lines(data) if line != "\n"
     )
     rows = _tabbed(_lines(data)) if one_line_each else _records(_lines(data), separator, name)
     stripped = ((line, list(map(str.strip, cells))) for line, cells in rows)
     return (row for row in stripped if not (declared and row[0] == 1)), separator
+
+
+def _check_size(data: bytes, name: str, separator: str | None) -> None:
+    """Count before decoding, which takes several times the memory. What is counted is ASCII."""
+    newline = b"\n" if b"\n" in data else b"\r"
+    if data.count(newline) > limits.MAX_LINES:
+        raise ValueError(f"{name} is over the limit of {limits.MAX_LINES:,} lines.")
+    at, most = 0, limits.MAX_LINE_BYTES
+    while at + most < len(data):
+        if not (at := 1 + max(data.rfind(end, at, at + most) for end in (b"\n", b"\r"))):
+            raise ValueError(f"{name} has a line over the limit of {most // 10**6} MB.")
+    opening = io.StringIO(data[:most].replace(b"\0", b"").decode("ascii", "ignore"), newline=None)
+    sample = [line for line in islice(opening, _SAMPLE_LINES) if line.strip()]
+    separator = separator or _separator([line[:100_000] for line in sample[:50]])
+    counts = (len(x.split()) if separator == " " else x.count(separator) + 1 for x in sample)
+    if (width := max(counts, default=1)) > limits.MAX_COLUMNS:
+        raise ValueError(f"{name} is over the limit of {limits.MAX_COLUMNS:,} columns.")
+    # Quoted text inflates either count, but hardly ever both. Empty rows at the end hold no cells.
+    end = len(data.rstrip(b"\0\r\n" + separator.encode()))
+    n_lines = data.count(newline, 0, end) + 1
+    cells = min(n_lines * width, n_lines + data.count(separator.encode(), 0, end))
+    check_cells(cells - width, f"{name}, at about {cells:,} cells,")
 
 
 def _as_utf8(data: bytes, name: str, encoding: str | None, notices: Notices) -> bytes:

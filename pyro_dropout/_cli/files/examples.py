@@ -25,6 +25,7 @@ class Examples:
     y: pd.Series
     task: str  # "classification" or "regression"
     reason: str  # what the target holds, which is why that task was inferred
+    width: int  # of X, with a column for each level
 
 
 def for_fit(
@@ -72,8 +73,11 @@ def for_fit(
     if not columns:
         why = "".join(f" Left out {listing(names)}: {why}." for why, names in left_out.items())
         raise ValueError(f"{table.name} has no input column besides {quote(target)}.{why}")
-    _check_levels(table, columns)
-    return Examples(pd.DataFrame(columns), pd.Series(y, name=target), task, reason)
+    width = _checked_width(table, columns)
+    levelled = [name for name, column in columns.items() if isinstance(column, pd.Categorical)]
+    if advice := _words_for_missing(table, [target] * (y.dtype == object) + levelled):
+        table.note(advice)
+    return Examples(pd.DataFrame(columns), pd.Series(y, name=target), task, reason, width)
 
 
 def for_predict(
@@ -123,7 +127,8 @@ def _target(table: Table, name: str, task: str | None, exact: bool) -> tuple[Any
     distinct = pd.unique(y)
     if len(distinct) == 1 and task != "regression":
         only = distinct[0] if values is None else f"{distinct[0]:g}"
-        raise ValueError(f"{quote(name)} is {quote(only)} in every row: there is nothing to learn.")
+        fault = f"{quote(name)} is {quote(only)} in every row: there is nothing to learn."
+        raise ValueError(f"{fault} {_words_for_missing(table, [name] * (values is None))}".strip())
     whole = values is not None and kinds.is_whole(y) and abs(y).max() < 2**53
     coded = whole and len(distinct) <= kinds.FEW and _CLASS_NAME.search(name)
     if task == "regression" or not (task or values is None or len(distinct) == 2 or coded):
@@ -162,7 +167,17 @@ def _without_total(table: Table, name: str, y: np.ndarray) -> np.ndarray:
     return above
 
 
-def _check_levels(table: Table, columns: dict[str, Any]) -> None:
+def _words_for_missing(table: Table, categories: list[str]) -> str:
+    if not (names := [name for name in categories if table.words_for_missing[name]]):
+        return ""
+    word = min(table.words_for_missing[names[0]])
+    return (
+        f"Read {quote(word)} as missing in {listing(names)}. If it is a level, pass "
+        f"--not-missing {word}."
+    )
+
+
+def _checked_width(table: Table, columns: dict[str, Any]) -> int:
     widths = {name: len(getattr(column, "categories", [0])) for name, column in columns.items()}
     widest = max(widths, key=widths.__getitem__)
     advice = f"Pass --ignore {quote(widest)}, or group its rare levels."
@@ -174,6 +189,7 @@ def _check_levels(table: Table, columns: dict[str, Any]) -> None:
     width = sum(widths.values())
     what = f"{table.name}, at {len(table):,} rows x {width:,} columns and category levels,"
     options.check_cells(len(table) * width, what, advice)
+    return width
 
 
 def _number(table: Table, name: str) -> np.ndarray:

@@ -6,9 +6,12 @@ from itertools import pairwise
 
 from pyro_dropout._cli.files.numbers import NO_NUMBER, is_number, parse_number
 from pyro_dropout._cli.files.source import Row
-from pyro_dropout._cli.files.text import clean
+from pyro_dropout._cli.files.text import MISSING, clean
 from pyro_dropout._core.notices import Notices
 from pyro_dropout._core.words import quote
+from pyro_dropout._data.date_text import date_shape
+
+_CODE = re.compile(r"\D*|-?\d\d?(\.0)?")
 
 
 class Opening:
@@ -60,6 +63,32 @@ class Opening:
         bracketed = any(word[0] in "([" for word in words)
         return self._has_no_data(i) and (len(words) > 1 or bracketed)
 
+    def is_codes(self, i: int) -> bool:
+        """Whether row ``i`` is a label in place of a date, and a small code for each column."""
+        if i >= len(self.rows) // 2 or not self.filled:
+            return False
+        first, *others = self.filled
+        label, *codes = self._cells(i, self.filled)
+        if any(map(str.isdigit, label)) or label in (*self.columns[first], *MISSING - {""}):
+            return False
+        if not all(_CODE.fullmatch(code) for code in codes):
+            return False
+        if label.endswith(":"):
+            return True
+        # A row of data whose date is unknown has values like the others'.
+        unlike = any(
+            2 * sum(not _CODE.fullmatch(cell) for cell in self.columns[j]) > len(self.columns[j])
+            for j, code in zip(others, codes, strict=True)
+            if j in self.numeric and code not in NO_NUMBER
+        )
+        return unlike and self._is_dated(first)
+
+    def _is_dated(self, j: int) -> bool:
+        cells = self.columns[j]
+        counts = all(re.fullmatch(r"\d{4,}(\.\d+)?", cell) for cell in cells)
+        in_order = counts and cells in (sorted(cells), sorted(cells, reverse=True))
+        return in_order or date_shape(cells) is not None
+
     def _cells(self, i: int, columns: list[int]) -> list[str]:
         cells = self.rows[i][1]
         return [cells[j] if j < len(cells) else "" for j in columns]
@@ -93,6 +122,8 @@ class Opening:
             or self.rows[i + 1][0] > line + 1
             or (len(named) == 2 and self._set_apart(i))
         )
+        # A header that comes again, as where files were joined, is no title.
+        doubtful = doubtful and all(later != cells for _, later in self.rows[i + 1 : i + 20])
         return doubtful and any(
             self._names_all(k) and self._has_no_data(k) and self._distinct(k)
             for k in range(i + 1, min(i + 20, len(self.rows) - 1))

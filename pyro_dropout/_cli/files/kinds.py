@@ -4,12 +4,13 @@ import re
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 
 from pyro_dropout._cli.files import options
 from pyro_dropout._cli.files.numbers import Numbers
-from pyro_dropout._cli.files.table import Table
+from pyro_dropout._cli.files.table import UNCALCULATED, Table
 from pyro_dropout._core.words import quote
-from pyro_dropout._data.date_text import date_shape, may_be_day_numbers
+from pyro_dropout._data.date_text import date_shape, from_counts, may_be_day_numbers
 
 Column = np.ndarray | list[str | None]
 
@@ -17,6 +18,7 @@ _ID_WORD = re.compile(r"^(uu|gu)?id([\W_]|$)|[\W_](uu|gu)?id$", re.IGNORECASE)
 _ID_SUFFIX = re.compile(r"[a-z]I[dD]$")
 _ROW_NAME = re.compile(r"#|index|idx|key|no\.?|nr\.?|obs|row[\W_]?(names?|number)?", re.IGNORECASE)
 _DATE_NAME = re.compile(r"(?i:(^|[\W_])(?<!to.)dat(e|um)([\W_]|$))|[a-z](?<!To)Date$")
+_FORMULA = re.compile(r"=.*\b[A-Z]{1,3}\$?\d+\b")
 # As many distinct values as a rating scale or a set of codes has; a measurement has more.
 FEW = 12
 _CONSTANT = "it is the same in every row"
@@ -24,6 +26,10 @@ _CONSTANT = "it is the same in every row"
 
 def is_id_name(name: str) -> bool:
     return bool(_ID_WORD.search(name) or _ID_SUFFIX.search(name))
+
+
+def is_date_name(name: str) -> bool:
+    return bool(_DATE_NAME.search(name))
 
 
 def is_whole(values: np.ndarray) -> bool:
@@ -40,6 +46,12 @@ def numbers_or_none(table: Table, name: str) -> np.ndarray | None:
 
 def infer_column(table: Table, name: str) -> Column | str:
     """The column's values, or the reason to leave it out."""
+    if name in table.uncalculated:
+        return f"it holds {UNCALCULATED}"
+    if name in table.indexes:
+        return "it is the index of the saved frame (--number or --category keeps it)"
+    if name in table.categorical and 1 < len(set(table.labels(name))) <= options.MAX_LEVELS:
+        return table.category(name, exact=True)
     named_id = is_id_name(name)
     if named_id and _mostly_distinct(table.labels(name)):
         attempt = table.try_numbers(name)[0]
@@ -53,9 +65,10 @@ def infer_column(table: Table, name: str) -> Column | str:
             return _CONSTANT
         if is_row_number(table, name, values):
             return "it numbers the rows (--number keeps it)"
-        if _DATE_NAME.search(name) and may_be_day_numbers(values):
+        if is_date_name(name) and may_be_day_numbers(values):
             return "it holds dates, as spreadsheet day numbers (--number keeps it)"
         if not (is_whole(values) and (named_id or has_leading_zeros(table, name))):
+            _note_day_numbers(table, name, values)
             return values
 
     labels = table.labels(name)
@@ -63,6 +76,8 @@ def infer_column(table: Table, name: str) -> Column | str:
         return _CONSTANT
     if date_shape(labels):
         return "it holds dates"
+    if all(map(_FORMULA.match, filter(None, labels))):
+        return f"it holds {UNCALCULATED}"
     if _mostly_distinct(labels):
         return "most of its values differ, as in an ID or free text"
     if named_id and len(set(labels)) > options.MAX_LEVELS:
@@ -70,6 +85,17 @@ def infer_column(table: Table, name: str) -> Column | str:
     if values is not None:
         table.note(f"Read {quote(name)} as categories: its digits look like codes, not amounts.")
     return table.category(name)
+
+
+def _note_day_numbers(table: Table, name: str, values: np.ndarray) -> None:
+    """Whole numbers from 1982 to 2036 may be dates, and may as well be prices."""
+    known = values[~np.isnan(values)]
+    if is_whole(known) and known.min() > 30_000 and known.max() < 50_000 and (known % 10).any():
+        day = from_counts(pd.Index(known[:1]), "spreadsheet")[0]
+        table.note(
+            f"Read {quote(name)} as numbers. If it holds dates, as spreadsheet day numbers "
+            f"({known[0]:.0f} is {day:%Y-%m-%d}), --ignore leaves it out like other dates."
+        )
 
 
 def has_leading_zeros(table: Table, name: str) -> bool:

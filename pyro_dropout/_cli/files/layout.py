@@ -12,14 +12,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pyro_dropout._cli.files import options as limits
 from pyro_dropout._cli.files import source
 from pyro_dropout._cli.files.delimited import text_rows
 from pyro_dropout._cli.files.header import Opening, column_names
 from pyro_dropout._cli.files.numbers import is_number
 from pyro_dropout._cli.files.options import ReadOptions, check_cells
+from pyro_dropout._cli.files.parquet import parquet_table
 from pyro_dropout._cli.files.source import Row
 from pyro_dropout._cli.files.table import JOINER, Table
-from pyro_dropout._cli.files.typed import TypedCell, excel_rows, parquet_table
+from pyro_dropout._cli.files.workbook import Formulas, TypedCell, excel_rows
 from pyro_dropout._core.notices import Notices
 from pyro_dropout._core.words import count, quote
 
@@ -30,7 +32,9 @@ _TOTAL = re.compile(
 )
 _REMARK = re.compile(r"```|[#*©] ?\D|(sources?|notes?|exported|generated)\b", re.IGNORECASE)
 _OPENING_ROWS = 100
+_LEGEND_ROWS = 5
 _FOOTER_ROWS = 10
+_NAMED_REPEATS = 5
 _CHUNK_CELLS = 100_000
 
 
@@ -46,10 +50,11 @@ def read_table(path: str | os.PathLike[str], options: ReadOptions | None = None)
     notices = Notices()
     if kind == "text":
         rows, separator = text_rows(data, name, options, notices)
-        return _Layout(name, options, notices, separator).table(rows)
+        return _Layout(name, options, notices, separator).table(rows, {})
     # openpyxl warns of styles and other decoration.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return _Layout(name, options, notices, None).table(excel_rows(data, name, options, notices))
+        sheet = excel_rows(data, name, options, notices)
+        return _Layout(name, options, notices, None).table(*sheet)
 
 
 class _Layout:
@@ -59,9 +64,10 @@ class _Layout:
         self.name, self.options, self.notices, self.separator = name, options, notices, separator
         self.line = "line" if separator else "row"
         self.header_line = 0
-        self.blank_lines: list[int] = []
+        self.skipped = array("q")  # rows that are blank or hold no data
+        self.last_cells = 0  # the last line with cells, however empty
 
-    def table(self, rows: Iterator[Row]) -> Table:
+    def table(self, rows: Iterator[Row], formulas: Formulas) -> Table:
         first = self.options.header or 1
         header, body = self._split(row for row in self._filled(rows) if row[0] >= first)
         body = self._aligned(self._above_footer(body, len(header)), header)
@@ -92,7 +98,12 @@ class _Layout:
         table = Table(
             self.name, kept, np.array(lines), self.options, self.notices, self.separator, unnamed
         )
-        table.blank_lines = [n for n in self.blank_lines if self.header_line < n < lines[-1]]
+        skipped = np.array(self.skipped)
+        end = max(lines[-1], self.last_cells if self.separator else 0)
+        table.skipped = np.sort(skipped[(skipped > self.header_line) & (skipped <= end)])
+        for position, where in formulas.items():
+            if position < len(names) and names[position] in kept:
+                table.drop_uncalculated(names[position], where)
         return table
 
     def _filled(self, rows: Iterator[Row]) -> Iterator[Row]:
@@ -100,7 +111,17 @@ class _Layout:
             if any(cells):
                 yield line, cells
             else:
-                self.blank_lines.append(line)
+                self._skip(line)
+                self.last_cells = line if cells else self.last_cells
+
+    def _skip(self, line: int, why: str = "") -> None:
+        self.skipped.append(line)
+        if len(self.skipped) - (line - len(self.skipped)) > limits.MAX_BLANK_ROWS:
+            raise ValueError(
+                f"{self.name} is over the limit of {limits.MAX_BLANK_ROWS:,} rows with no data."
+            )
+        if why:
+            self.notices.note(f"Skipped {self.line} {line}: {why}.")
 
     def _split(self, rows: Iterator[Row]) -> tuple[list[str], Iterator[Row]]:
         top = list(islice(rows, _OPENING_ROWS))
@@ -121,8 +142,13 @@ class _Layout:
                 f"Took {self.line} {line} as the header and skipped what is above it; "
                 "--header chooses another."
             )
-        if opening.is_units(at + 1):
-            self.notices.note(f"Skipped {self.line} {body.pop(0)[0]}: it holds units, not data.")
+        for i in range(at + 1, at + 1 + _LEGEND_ROWS):
+            if opening.is_units(i):
+                self._skip(body.pop(0)[0], "it holds units, not data")
+            elif opening.is_codes(i):
+                self._skip(body.pop(0)[0], "it holds a code for each column, not data")
+            else:
+                break
 
         if self.separator is None:
             header = header + [""] * (max(len(cells) for _, cells in top[at:]) - len(header))
@@ -172,10 +198,11 @@ class _Layout:
         width = len(header)
         named = max(j for j, cell in enumerate(header, 1) if cell)
         short: list[tuple[int, int]] = []
-        ends_empty = False
+        ends_empty, repeats = False, 0
         for line, cells in rows:
             if cells == header and width > 1:
-                self.notices.note(f"Skipped {self.line} {line}: it repeats the header.")
+                repeats += 1
+                self._skip(line, "it repeats the header" * (repeats <= _NAMED_REPEATS))
                 continue
             if any(cells[width:]):
                 advice = f" Put quotes around any cell that holds {self.separator!r}."
@@ -185,6 +212,8 @@ class _Layout:
             elif len(cells) >= named:
                 ends_empty = ends_empty or not cells[named - 1]
             yield line, cells if len(cells) == width else (cells + [""] * width)[:width]
+        if repeats > _NAMED_REPEATS:
+            self.notices.note(f"Skipped the header {count(repeats - _NAMED_REPEATS, 'more time')}.")
         # Some programs always drop a row's empty last cells. Otherwise the row has been cut, or
         # has lost a separator and stands under the wrong names.
         if short and (ends_empty or len(short) < 3):

@@ -6,12 +6,14 @@ import os
 import sys
 import zipfile
 import zlib
+from contextlib import suppress
 from importlib.util import find_spec
 from typing import IO, Literal
 
 from pandas.io.common import get_handle
 
 from pyro_dropout._cli.files import options
+from pyro_dropout._core.checks import check_expansion
 
 Row = tuple[int, list[str]]  # its line in the file, and its cells
 
@@ -33,15 +35,16 @@ def load(path: str, name: str) -> tuple[bytes, Literal["text", "excel", "parquet
         options.check_bytes(os.path.getsize(path), name)
         with open(path, "rb") as file:
             data = _bounded(file, name)
+    packed = len(data)
     try:
         for magic, method in _COMPRESSED.items():
             if data.startswith(magic):
                 # A stream, where pandas' readers would expand it all before any limit applied.
                 opened = get_handle(io.BytesIO(data), "rb", compression=method, is_text=False)
-                data = _bounded(opened.handle, name)
+                data = _bounded(opened.handle, name, packed)
         if data.startswith(b"PK\x03\x04"):
             archive = zipfile.ZipFile(io.BytesIO(data))
-            options.check_bytes(sum(info.file_size for info in archive.infolist()), name)
+            options.check_bytes(_unpacked_size(archive), name, packed)
             if "xl/workbook.xml" in archive.namelist():
                 return data, "excel"
             data = _only_member(archive, name)
@@ -59,10 +62,20 @@ def require(module: str, extra: str, name: str) -> None:
         raise ValueError(f"Reading {name} needs {module}: pip install 'pyro-dropout[{extra}]'")
 
 
-def _bounded(file: IO[bytes], name: str) -> bytes:
+def check_model(path: str) -> None:
+    """Hold a model file to the limits of a table. Whether it is a model is for `load` to say."""
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        check_expansion(path, _unpacked_size(archive), os.path.getsize(path), "Load it in Python.")
+
+
+def _unpacked_size(archive: zipfile.ZipFile) -> int:
+    return sum(member.file_size for member in archive.infolist())
+
+
+def _bounded(file: IO[bytes], name: str, packed: int = options.MAX_BYTES) -> bytes:
     data = io.BytesIO()
     while block := file.read(1 << 20):
-        options.check_bytes(data.tell() + len(block), name)
+        options.check_bytes(data.tell() + len(block), name, packed)
         data.write(block)
     return data.getvalue()
 
@@ -73,4 +86,4 @@ def _only_member(archive: zipfile.ZipFile, name: str) -> bytes:
         raise ValueError(f"{name} is a saved model, where a table was expected.")
     if len(members) != 1:
         raise ValueError(f"{name} is a zip of {len(members)} files, and no workbook. {_ADVICE}")
-    return archive.read(members[0])
+    return _bounded(archive.open(members[0]), name)

@@ -2,6 +2,7 @@
 
 import datetime
 import difflib
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,6 +18,7 @@ from pyro_dropout._core.words import count, listing, quote
 
 # Cells are kept joined by this, in chunks: a Python string for each would take 8 times the memory.
 JOINER = "\0"
+UNCALCULATED = "formulas that were never calculated (open the file in a spreadsheet, and save it)"
 
 
 def as_text(value: object) -> str:
@@ -44,12 +46,16 @@ class Table:
     separator: str | None = None  # None unless the file is text
     unnamed: set[str] = field(default_factory=set)
     categorical: set[str] = field(default_factory=set)  # declared so by a typed source
-    blank_lines: list[int] = field(default_factory=list)  # skipped between the header and last row
+    indexes: set[str] = field(default_factory=set)  # a saved frame's
+    uncalculated: set[str] = field(default_factory=set)  # empty but for formulas
+    has_nulls: bool = False  # whether the format marks gaps, so that no level stands for one
     percentages: set[str] = field(default_factory=set)  # the columns read so far that held them
     thousands_points: bool = False  # whether 1.234 has meant thousands, here or in the fit
 
     def __post_init__(self) -> None:
         self.rows = np.arange(len(self.lines))
+        self.skipped = self.lines[:0]  # the lines among the rows that hold no data
+        self.words_for_missing = defaultdict[str, set[str]](set)  # in the labels read so far
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -66,6 +72,19 @@ class Table:
     def note(self, text: str) -> None:
         self.notices.note(text)
 
+    def drop_uncalculated(self, name: str, lines: list[int]) -> None:
+        """Take these formulas as missing if they have no result, or if the whole column is 0."""
+        column = pd.Series(self.columns[name])
+        stale = np.isin(self.lines, lines) & ((column == "") | column.isin(["", 0]).all())
+        self.columns[name] = column = column.mask(stale, "")
+        if stale.any() and (column == "").all():
+            self.uncalculated.add(name)
+        elif stale.any():
+            self.note(
+                f"Read {count(stale.sum(), 'cell')} of {quote(name)} as missing, the first on "
+                f"{self.where(stale.argmax())}: {UNCALCULATED}."
+            )
+
     def match(self, name: str) -> str | None:
         """The column of this name, or else the only one that differs in case or underscores."""
         if text.clean(name) in self.columns:
@@ -74,7 +93,9 @@ class Table:
         return matches[0] if len(matches) == 1 else None
 
     def find(self, name: str, asked_by: str) -> str:
-        if (match := self.match(name)) is not None:
+        if (match := self.match(name)) in self.uncalculated and asked_by != "--ignore":
+            raise ValueError(f"{self.name}: {quote(match)} holds {UNCALCULATED}.")
+        if match is not None:
             return match
         near = difflib.get_close_matches(_key(name), self._folded, n=3)
         if near:
@@ -101,9 +122,11 @@ class Table:
 
     def labels(self, name: str) -> list[str | None]:
         cells = self.cells(name)
-        missing = text.MISSING.union(self.options.missing)
+        usual = {""} if self.has_nulls else text.MISSING.difference(self.options.not_missing)
+        missing = {"", *usual, *self.options.missing}
         cleaned = {cell: text.clean(cell) for cell in set(cells)}
         labels = {cell: None if label in missing else label for cell, label in cleaned.items()}
+        self.words_for_missing[name] |= text.MAYBE_LEVELS & usual & {*cleaned.values()}
         return [labels[cell] for cell in cells]
 
     def category(self, name: str, *, exact: bool = False) -> list[str | None]:

@@ -10,6 +10,8 @@ MISSING = frozenset(
     {"", "?", "NA", "na", "N/A", "n/a", "N/a", "n.a.", "NaN", "nan", "NAN", "NULL", "null"}
     | {"#N/A", "<NA>", "NaT", "\\N"}
 )
+#: Namibia and North America; an answer of "not applicable"; a kind of allele.
+MAYBE_LEVELS = frozenset({"NA", "na", "N/A", "n/a", "null"})
 _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f\xad\u200b\u200e\u200f\ufeff]")
 
 

@@ -1,10 +1,10 @@
 """CSV that a spreadsheet opens without running any of it."""
 
 import re
-import sys
 
 import pandas as pd
 
+from pyro_dropout._cli.messages import show
 from pyro_dropout._core.atomic import atomic_write
 
 _FORMULA = re.compile(r"\s*[-=+@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
@@ -20,9 +20,7 @@ def write_csv(frame: pd.DataFrame, path: str | None = None) -> None:
     header = [_as_text(str(name)) for name in frame.columns]
     text = safe.to_csv(index=False, header=header, lineterminator="\n", float_format="%.15g")
     if path is None or path == "-":
-        sys.stdout.flush()
-        sys.stdout.buffer.write(text.encode())
-        sys.stdout.buffer.flush()
+        show(text.encode())
         return
     with atomic_write(path) as file:
         # Without a byte-order mark, Excel garbles everything beyond ASCII.

@@ -81,3 +81,24 @@ def test_a_bad_cell_is_named(table, column, cell, message):
     data.loc[5, column] = cell
     with pytest.raises(ValueError, match=message):
         for_forecast(table(data))
+
+
+@pytest.mark.parametrize(
+    "legend",
+    [["Transform:,5,2"], ["factors,1,0", "transform,5,2"], ["tcode,5,2", "Units:,USD,%"]],
+)
+def test_rows_of_codes_under_the_header_are_skipped(table, legend):
+    months = pd.date_range("1959-01-01", periods=40, freq="MS")
+    rows = [f"{day.month}/1/{day.year},{100 + i}.25,{i % 7}.5" for i, day in enumerate(months)]
+    read = table("\n".join(["sasdate,RPI,UNRATE", *legend, *rows, ",,"]))
+    found = for_forecast(read)
+    assert list(found.index) == list(months) and found["RPI"].min() == 100.25
+    for line in range(len(legend)):
+        assert read.notices.texts()[line].startswith(f"Skipped line {line + 2}")
+
+
+@pytest.mark.parametrize("first", ["unknown,101.5,3.5", "NA,5,2"])
+def test_a_first_row_of_data_with_no_date_is_not_taken_for_codes(table, first):
+    rows = [f"{day:%Y-%m-%d},{100 + i}.25,{i % 7}.5" for i, day in enumerate(MONTHS)]
+    with pytest.raises(ValueError, match="line 2: cannot read"):
+        for_forecast(table("\n".join(["date,a,b", first, *rows])))

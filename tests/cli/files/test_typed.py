@@ -6,8 +6,9 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+import xlsxwriter
 
-from pyro_dropout._cli.files import for_forecast, numbers, options
+from pyro_dropout._cli.files import for_fit, for_forecast, for_predict, numbers, options
 from pyro_dropout._data import date_text
 
 
@@ -71,3 +72,83 @@ def test_a_small_sheet_with_far_cells_is_refused_before_it_is_filled(table, monk
     book.save(out)
     with pytest.raises(ValueError, match="limit of 100,000 cells"):
         table(out.getvalue())
+
+
+def with_formulas(cell=lambda line: f"=A{line}/2"):
+    book, out = openpyxl.Workbook(), io.BytesIO()
+    book.active.append(["a", "half", "empty", "y"])
+    for line in range(2, 32):
+        book.active.append([line**2 % 17, cell(line), None, line**3 % 23 / 4])
+    book.save(out)
+    return out.getvalue()
+
+
+def test_formulas_that_were_never_calculated_are_named(table):
+    read = table(with_formulas())
+    assert list(for_fit(read, "y").X) == ["a"] and list(for_forecast(read)) == ["a", "y"]
+    said = " ".join(read.notices.texts())
+    assert "'half': it holds formulas that were never calculated" in said
+    assert "'half': formulas" in said and "'empty': it is empty" in said
+    for use in (lambda: for_fit(read, "half"), lambda: for_predict(read, ["half"], {})):
+        with pytest.raises(ValueError, match="'half' holds formulas that were never calculated"):
+            use()
+
+
+def test_a_few_such_formulas_are_missing_and_counted(table):
+    read = table(with_formulas(lambda line: "=1+1" if line in (5, 9) else line / 2))
+    assert np.isnan(read.numbers("half")).nonzero()[0].tolist() == [3, 7]
+    assert "2 cells of 'half' as missing, the first on row 5: formulas" in read.notices.texts()[0]
+
+
+@pytest.mark.parametrize(("result", "named"), [(lambda i: 0, True), (lambda i: i % 3, False)])
+def test_a_writers_placeholder_of_zero_is_no_result(table, result, named):
+    with xlsxwriter.Workbook(out := io.BytesIO()) as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["a", "rest"])
+        for i in range(1, 20):
+            sheet.write(i, 0, i)
+            sheet.write_formula(i, 1, f"=MOD(A{i + 1},3)", value=result(i))
+    read = table(out.getvalue())
+    assert ("rest" in read.uncalculated) == named
+    assert named or read.numbers("rest").tolist() == list(map(result, range(1, 20)))
+
+
+def test_the_types_that_pandas_records_in_parquet(table):
+    codes = np.arange(40) ** 2 % 7
+    frame = pd.DataFrame(
+        {
+            "shop": pd.Categorical(codes),
+            "size": pd.Categorical(codes / 2),
+            "digits": codes.astype(str),
+            "region": np.where(codes > 1, "NA", "EU"),
+            "band": pd.IntervalIndex.from_arrays(codes, codes + 1),
+            "count": pd.array(codes, "Int64"),
+            "month": pd.period_range("2020-01", periods=40, freq="M"),
+            "y": np.sin(np.arange(40)),
+        },
+        pd.Index(np.arange(40) ** 3 / 7, name="weight"),
+    )
+    read = table(frame.to_parquet())
+    X = for_fit(read, "y").X
+    assert X.nunique().to_dict() == dict.fromkeys(frame.columns[:6], 4) | {"region": 2}
+    assert list(X.select_dtypes("number")) == ["count"]
+    assert "Left out 'month': it holds dates." in read.notices.texts()
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.period_range("2020-01", periods=9, freq="M"),
+        pd.period_range("2020-01", periods=9, freq="Q-MAR", name="when"),
+        pd.period_range("2020-01", periods=9, freq="W"),
+        pd.date_range("2020-01-01", periods=9),
+    ],
+)
+def test_a_saved_frames_index_gives_the_dates(table, index):
+    frame = pd.DataFrame({"a": np.sin(np.arange(9))}, index)
+    assert for_forecast(table(frame[::-1].to_parquet())).index.equals(index)
+
+
+def test_an_index_of_years_is_noted_and_not_stored(table):
+    frame = pd.DataFrame({"a": np.sin(np.arange(9))}, pd.RangeIndex(2008, 1999, -1, name="year"))
+    assert for_forecast(table(frame.to_parquet())).index.year.tolist() == list(range(2000, 2009))
