@@ -64,8 +64,9 @@ def _from_polars(table: Any) -> Any:
         table = table.collect()
     if hasattr(table, "get_columns"):
         return pd.DataFrame({column.name: _from_polars(column) for column in table.get_columns()})
-    dtype, values = table.dtype, table.to_numpy()
-    if (kind := dtype.base_type().__name__) == "Enum":
+    dtype, kind = table.dtype, table.dtype.base_type().__name__
+    values = (table.cast(float) if kind.endswith("Int128") else table).to_numpy()
+    if kind == "Enum":
         values = pd.Categorical(values, dtype.categories.to_list(), ordered=True)
     elif kind == "Categorical":
         values = pd.Categorical(values)

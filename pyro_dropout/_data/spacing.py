@@ -135,9 +135,10 @@ def _fitted_grid(
 def _grids(index: pd.Index) -> Iterator[tuple[pd.Index, pd.Index, Calendar]]:
     """Yield even grids that the dates may lie on, if they fill at least half of them."""
     if isinstance(index, pd.DatetimeIndex):
-        for freq in _frequencies(index):
-            grid = date_range(freq, index.min(), index.max())
-            yield index, grid, Calendar(index.max(), freq=freq, name=index.name)
+        for dates in (index, *_without_summer_time(index)):
+            for freq in _frequencies(dates):
+                grid = date_range(freq, dates.min(), dates.max())
+                yield dates, grid, Calendar(index.max(), freq=freq, name=index.name)
         # Monthly data that is dated on some other day of the month.
         index = index.tz_localize(None).to_period("M")
     is_period = isinstance(index, pd.PeriodIndex)
@@ -149,6 +150,14 @@ def _grids(index: pd.Index) -> Iterator[tuple[pd.Index, pd.Index, Calendar]]:
         yield index, grid, Calendar(last, step, unit, index.name)
     elif not is_period and np.allclose(steps := np.diff(np.sort(ticks)), steps.mean()):
         yield index, index.sort_values(), Calendar(ticks.max(), steps.mean(), name=index.name)
+
+
+def _without_summer_time(dates: pd.DatetimeIndex) -> Iterator[pd.DatetimeIndex]:
+    """Yield local days that were converted to UTC, and so differ by an hour, at the last's hour."""
+    if dates.tz is not None:
+        days = dates.max() + (dates - dates.max()).round("D")
+        if days.is_unique and set(abs(days - dates).seconds) == {0, 3600}:
+            yield days
 
 
 def _frequencies(dates: pd.DatetimeIndex) -> Iterator[str]:

@@ -122,6 +122,13 @@ def test_a_day_with_no_midnight_is_a_day(end):
     assert list(run.calendar.after(1).date) == [(days[-1] + pd.Timedelta(days=1)).date()]
 
 
+@pytest.mark.parametrize("zone", ["Europe/Paris", "Europe/London"])
+@pytest.mark.parametrize("freq", ["D", "W", "MS"])
+def test_local_days_that_were_converted_to_utc_go_on(zone, freq):
+    days = pd.date_range(end="2024-05-10", periods=60, freq=freq, tz=zone).tz_convert("UTC")
+    assert list(read(newest_first(date=days)).calendar.after(1)) == [days[-1]]
+
+
 def test_hours_with_two_offsets_stay_hours():
     hours = pd.date_range("2024-10-26 20:00", periods=21, freq="h", tz="Europe/Paris")
     assert list(read(newest_first(date=hours.astype(str))).calendar.after(1)) == [hours[-1]]

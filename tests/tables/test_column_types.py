@@ -85,6 +85,7 @@ def test_arrow_and_polars_tables():
         plain.convert_dtypes(dtype_backend="pyarrow"),
         polars,
         polars.cast(cast),
+        polars.cast({"int": pl.Int128}),
         polars.cast({"text": pl.Categorical}),
         polars.cast({"text": pl.Enum(["a", "b", "c"])}),
     ):
