@@ -39,7 +39,7 @@ def replays(function, inputs, watched=()):
 def written_in_place(x):
     a, b = x * 2, x * 2
     a[0] += 1
-    return [a, b, torch.zeros(3, 4).add_(x)]
+    return [a, b, torch.zeros(x.shape).add_(x)]
 
 
 STEPS = [
@@ -77,8 +77,9 @@ def test_any_chain_of_operations_replays_with_its_gradient(steps, double):
     assert counted.calls == 2
 
 
-def test_changes_in_place_are_neither_merged_nor_carried_over():
-    assert replays(written_in_place, torch.randn(5, 3, 4)) == 3
+@pytest.mark.parametrize("width", [4, 20_000])  # Small tensors go through NumPy.
+def test_changes_in_place_are_neither_merged_nor_carried_over(width):
+    assert replays(written_in_place, torch.randn(5, 3, width)) == 3
 
 
 def test_a_branch_that_changes_is_recorded_again():

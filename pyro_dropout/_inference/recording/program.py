@@ -85,7 +85,8 @@ class _Source:
         if is_pure and call in self._done:
             self._reads = set()
             return self._merge(o.results, self._done[call])
-        self._done[call] = o.results
+        if is_pure:
+            self._done[call] = o.results
         if o.expected is not None:
             expected = self.name(o.expected, as_array=False)
             return self.emit(f"if {call} != {expected}: raise BranchChanged", [])
