@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import integrate, stats
 
 from pyro_dropout import activate
 from pyro_dropout._core.moments import Moments
@@ -17,8 +17,8 @@ def moments(mean, var):
 @given(st.floats(-8, 8), st.floats(0.05, 5))
 def test_relu_matches_integration(mean, std):
     found = activate(moments(mean, std**2), "relu")
-    ends = {"lb": max(0, mean - 12 * std), "ub": max(0, mean + 12 * std)}
-    first, second = (stats.norm(mean, std).expect(lambda a, k=k: a**k, **ends) for k in (1, 2))
+    ends, pdf = (max(0, mean - 12 * std), max(0, mean + 12 * std)), stats.norm(mean, std).pdf
+    first, second = (integrate.quad(lambda a, k=k: a**k * pdf(a), *ends)[0] for k in (1, 2))
     assert found.mean.item() == pytest.approx(first, abs=1e-6)
     assert found.var.item() == pytest.approx(second - first**2, abs=1e-6)
 
