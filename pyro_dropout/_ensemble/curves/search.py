@@ -164,6 +164,8 @@ class Search:
     def _promising_pairs(self) -> list[tuple[int, int]]:
         """Score all pairs on their smoothest few functions."""
         inputs, joint = self.inputs, self.joint
+        if len(inputs) < 2:
+            return []
         count = int(np.clip(300 // len(inputs), 3, 12))
         values = np.zeros((len(inputs), count, len(joint.slope)), dtype=np.float32)
         spectra = np.zeros((len(inputs), count))
