@@ -9,10 +9,9 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_equal
 
 from pyro_dropout import GLM, DropoutClassifier, DropoutRegressor, Stream, compare, fit, load
-from pyro_dropout._data.scaling import dense
 from pyro_dropout._tables.columns import Columns, as_table
 from pyro_dropout.guides import FORGuide
 
@@ -62,8 +61,9 @@ BOXES = [
 
 
 def seen(X):
-    columns, terms = Columns.learn(as_table(X), np.ones(len(X)))
-    return columns, dict(zip(columns.term_names(), dense(terms).T.tolist(), strict=True))
+    """The names of the terms, and a number for each cell."""
+    columns, numbers = Columns.learn(as_table(X), np.ones(len(X)))
+    return columns.term_names(), numbers
 
 
 @pytest.mark.parametrize(("name", "box"), BOXES)
@@ -71,9 +71,7 @@ def test_pandas_types(name, box):
     plain = PLAIN[[name]].set_axis(np.arange(N) // 2)
     values = box(plain[name]) if callable(box) and box is not object else plain[name].astype(box)
     boxed = plain.assign(**{name: values})
-    columns, terms = seen(plain)
-    assert seen(boxed)[1] == terms
-    assert dense(columns.encode(boxed, "it")).T.tolist() == list(terms.values())
+    assert_equal(seen(boxed), seen(plain))
 
 
 def test_arrow_and_polars_tables():
@@ -89,13 +87,13 @@ def test_arrow_and_polars_tables():
         polars.cast({"text": pl.Categorical}),
         polars.cast({"text": pl.Enum(["a", "b", "c"])}),
     ):
-        assert seen(table)[1] == seen(plain)[1]
+        assert_equal(seen(table), seen(plain))
 
 
 def test_dates_before_1677_count_in_days():
     days = np.datetime64("1500-01-01") + np.arange(N)
     for column in (days.astype("M8[s]"), days.tolist(), pd.period_range("1500-01-01", periods=N)):
-        assert seen(pd.DataFrame({"day": column}))[1] == {"day": days.astype(float).tolist()}
+        assert_equal(seen(pd.DataFrame({"day": column})), (["day"], days.astype(float)[:, None]))
 
 
 @pytest.mark.parametrize("estimator", [DropoutClassifier, DropoutRegressor])

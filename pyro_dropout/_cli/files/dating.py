@@ -146,7 +146,7 @@ def _readings(table: Table, names: list[str], date_format: str | None) -> list[p
         return [_from_parts(table, names)]
     typed = table.typed(name)
     if typed is not None and infer_dtype(typed) in ("date", "datetime", "datetime64", "period"):
-        return [as_dates(pd.Index(typed))]
+        return [as_dates(pd.Index(typed, dtype=typed.dtype))]
     if shape := date_text.date_shape(labels):
         return date_text.readings(labels, shape)
     return [_from_numbers(table, name, labels[0])]
