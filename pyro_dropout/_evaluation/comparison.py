@@ -147,7 +147,10 @@ def make_folds(n_rows: int, cv: Any, labels: Any, groups: Any, random_state: int
 
 def _check_no_gaps(**columns: Any) -> None:
     for name, values in columns.items():
-        if values is not None and len(gaps := np.nonzero(pd.isna(np.asarray(values)))[0]):
+        if values is None:
+            continue
+        cells = np.asarray(values)
+        if len(gaps := np.nonzero(pd.isna(pd.DataFrame(cells) if cells.dtype.names else cells))[0]):
             raise ValueError(f"{name} is missing in row {gaps[0]}.")
 
 
