@@ -1,8 +1,10 @@
 """DropoutVAR with its defaults, beside least squares, univariate AR, and tuned ridge and lasso.
 
     python -m benchmarks.var DATA [sparse quarterly monthly lorenz dream3 netsim]
+    python -m benchmarks.var DATA [sparse_auto quarterly_auto]
 
-DATA holds the folder series/. Times are CPU seconds.
+DATA holds the folder series/. The last two parts choose seasons and transforms, as the command
+does. Times are CPU seconds.
 """
 
 import argparse
@@ -50,9 +52,14 @@ def auroc(truth: np.ndarray, score: np.ndarray) -> float:
 
 
 def graph_scores(
-    runs: list[np.ndarray], truth: np.ndarray, lags: int, peer: Peer, names: Sequence[str]
+    runs: list[np.ndarray],
+    truth: np.ndarray,
+    lags: int,
+    peer: Peer,
+    names: Sequence[str],
+    **options: Any,
 ) -> tuple[DropoutVAR, dict[str, float]]:
-    var, seconds = timed_fit(runs, lags)
+    var, seconds = timed_fit(runs, lags, **options)
     others = {name: auroc(truth, peer(name, runs, lags)[0].strength) for name in names}
     return var, {"auroc": auroc(truth, var.edge_prob_), **others, "seconds": seconds}
 
@@ -84,20 +91,21 @@ def simulate(coefs: np.ndarray, length: int, rng: np.random.Generator) -> np.nda
     return values[100:]
 
 
-def sparse(folder: Path, peer: Peer) -> Rows:
+def sparse(folder: Path, peer: Peer, **options: Any) -> Rows:
     """Six lags are offered where two are true. statsmodels' bands use the order that AIC picks."""
     lags, horizons = 6, (1, 6, 12)
+    known = lags + bool(options)  # A difference uses up a row.
     for size, length in ((8, 300), (15, 300), (30, 300), (8, 100)):
         scores = []
         for seed in range(100, 100 + 160 // size):
             rng = np.random.default_rng([seed, size])
             coefs = sparse_system(size, rng)
             series, truth = simulate(coefs, length, rng), (coefs != 0).any(0)
-            var, score = graph_scores([series], truth, lags, peer, SELECTORS)
+            var, score = graph_scores([series], truth, lags, peer, SELECTORS, **options)
             classic = VAR(series).fit(max(VAR(series).select_order(lags).aic, 1))
             ours, theirs = [], []
             for _ in range(10):
-                past, future = np.split(simulate(coefs, lags + 12, rng), [lags])
+                past, future = np.split(simulate(coefs, known + 12, rng), [known])
                 lower, upper = var.forecast(12, past, num_samples=1000).interval(0.9)
                 ours.append((lower <= future) & (future <= upper))
                 _, lower, upper = classic.forecast_interval(past[-classic.k_ar :], 12, 0.1)
@@ -122,7 +130,7 @@ def relative_errors(errors: dict[str, list[np.ndarray]]) -> dict[str, float]:
     return {name: (value / reference).mean() for name, value in squares.items()}
 
 
-def quarterly(folder: Path, peer: Peer) -> Rows:
+def quarterly(folder: Path, peer: Peer, **options: Any) -> Rows:
     """One-step forecasts of 1996 to 2019. Every method is refitted every two years."""
     table, lags = pd.read_csv(folder / "fred_qd_stationary.csv.gz", index_col="date"), 4
     sets = {"macro": MACRO}
@@ -136,13 +144,23 @@ def quarterly(folder: Path, peer: Peer) -> Rows:
             x, y = peers.rows([values[split - lags : split + 8]], lags)
             for method in ("univariate", *SELECTORS):
                 errors[method].append(peer(method, [values[:split]], lags)[0].predict(x) - y)
-            var = timed_fit(values[:split], lags)[0]
+            var = timed_fit(values[:split], lags + bool(options), **options)[0]
             for row in range(split, split + 8):
                 forecast = var.forecast(1, values[:row], num_samples=1000)
                 lower, upper = forecast.interval(0.9)
                 errors["ours"].append(forecast.mean - values[row])
                 inside.append((lower <= values[row]) & (values[row] <= upper))
         yield {"set": name, **relative_errors(errors), "cover": np.mean(inside)}
+
+
+def sparse_auto(folder: Path, peer: Peer) -> Rows:
+    return sparse(folder, peer, transform="auto")
+
+
+def quarterly_auto(folder: Path, peer: Peer) -> Rows:
+    """With the command's five lags. Every history starts where the fitted rows did."""
+    warnings.filterwarnings("ignore", "history has no dates")
+    return quarterly(folder, peer, seasonal=4, transform="auto")
 
 
 def monthly(folder: Path, peer: Peer) -> Rows:
@@ -216,7 +234,8 @@ def netsim(folder: Path, peer: Peer) -> Rows:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (monthly, sparse, quarterly, lorenz, dream3, netsim)}
+    every = monthly, sparse, quarterly, lorenz, dream3, netsim, sparse_auto, quarterly_auto
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")

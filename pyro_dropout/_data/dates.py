@@ -3,7 +3,7 @@
 import datetime
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,12 @@ class Calendar:
         if isinstance(self.last, pd.Timestamp):
             return date_range(self.freq, end=self.last, periods=count).rename(self.name)
         return self._counted(np.arange(1 - count, 1))
+
+    def back(self, steps: int) -> "Calendar":
+        """Return the calendar that ends so many rows earlier."""
+        if isinstance(self.last, pd.Timestamp):
+            return replace(self, last=self.until(steps + 1)[0])
+        return replace(self, last=self.last - self.step * steps)
 
     def _counted(self, steps: np.ndarray) -> pd.Index:
         numbers = self.last + self.step * steps

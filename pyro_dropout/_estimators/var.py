@@ -13,14 +13,17 @@ from pyro_dropout._core.notices import Notices, warn
 from pyro_dropout._core.runtime import check_device, seed_of
 from pyro_dropout._estimators.base import Estimator
 from pyro_dropout._evaluation.series_draws import to_arviz
-from pyro_dropout._series.findings import edge_table
-from pyro_dropout._series.fitted import NUM_PATHS, Fitter, SeriesFit
+from pyro_dropout._series.findings import edge_table, term_probabilities
+from pyro_dropout._series.fitted import NUM_PATHS, SeriesFit
+from pyro_dropout._series.fitter import Fitter
 from pyro_dropout._series.notices import shared_masks
 from pyro_dropout._series.reading import Columns, read_runs, split_runs
 from pyro_dropout._series.responses import variance_shares
 from pyro_dropout._series.results import Forecast, Responses, Simulation
+from pyro_dropout._series.seasons import check_seasonal
 from pyro_dropout._series.system import System
 from pyro_dropout._series.training import GUIDES
+from pyro_dropout._series.transforms import asked_kinds
 from pyro_dropout.likelihoods._shocks import HEAVY_TAILS
 
 
@@ -41,7 +44,11 @@ class DropoutVAR(Estimator[SeriesFit]):
         One mask for each (lag, target, source), each (lag, target) or each (lag, source).
     transform : str, list or dict by series, optional
         "log", "diff", "log_diff", "diff2" or "log_diff2". Forecasts come back in levels; all else
-        is about the transformed series.
+        is about the transformed series. "auto" weighs logs and differences for each series, and
+        forecasts from a mixture of the forms that are not ruled out.
+    seasonal : int or "auto", optional
+        The number of rows in a season; "auto" takes it from the spacing of the dates. Each series
+        is then offered a trend and a season, under masks. With 1, it is offered the trend alone.
     guide : {"for", "lag", "series", "product", "uor", "fixed"} or callable
         A rate for each mask, a tie of `VARGuide`, one rate for all, or `prior_keep` itself. A
         callable takes the model and returns a `MaskGuide`.
@@ -76,6 +83,14 @@ class DropoutVAR(Estimator[SeriesFit]):
         The same, lag by lag.
     lag_prob_ : ndarray, shape (lags,)
         The probability that a lag matters to any series.
+    period_ : int or None
+        The number of rows in the season that was offered.
+    season_prob_, trend_prob_ : ndarray, shape (series,)
+        The probability of a season and of a trend; NaN where none was offered. The trend of a
+        differenced series is its intercept.
+    transforms_ : dict
+        For each series, its forms and their shares of a forecast's paths. The other attributes
+        describe the first form.
     coefs_ : ndarray, shape (lags, target, source)
         Posterior means in the user's units. For a network, its average slopes.
     coefs_exog_ : ndarray, shape (target, n_exog)
@@ -111,6 +126,7 @@ class DropoutVAR(Estimator[SeriesFit]):
         mask: str = "edge",
         *,
         transform: str | Sequence[str | None] | Mapping[Any, str | None] | None = None,
+        seasonal: int | str | None = None,
         guide: Any = "for",
         occam: bool = True,
         prior_keep: Any = None,
@@ -127,7 +143,7 @@ class DropoutVAR(Estimator[SeriesFit]):
         self.occam, self.prior_keep, self.likelihood = occam, prior_keep, likelihood
         self.hidden_layer_sizes, self.fit_intercept = hidden_layer_sizes, fit_intercept
         self.method, self.max_steps, self.device = method, max_steps, device
-        self.progress, self.random_state = progress, random_state
+        self.seasonal, self.progress, self.random_state = seasonal, progress, random_state
 
     def set_output(self, *, transform: str | None = None) -> Self:
         """Do nothing. A pipeline calls this on any step with an attribute named `transform`."""
@@ -158,6 +174,7 @@ class DropoutVAR(Estimator[SeriesFit]):
     def _fitter(self, names: Columns, inputs: Columns, seed: int) -> Fitter:
         check_count("lags", self.lags)
         check_choice("likelihood", self.likelihood, ("auto", *HEAVY_TAILS))
+        check_seasonal(self.seasonal)
         check_flag("occam", self.occam)
         check_flag("fit_intercept", self.fit_intercept)
         check_optional_counts(self, "max_steps")
@@ -176,11 +193,15 @@ class DropoutVAR(Estimator[SeriesFit]):
         }
         options = {name: getattr(self, name) for name in ("method", "progress", "max_steps")}
         options["seed"] = seed
-        return Fitter(names, inputs, self.transform, self.guide, self.device, arguments, options)
+        form = self.transform, self.seasonal
+        return Fitter(names, inputs, *form, self.guide, self.device, arguments, options)
 
     def _adopt(self, fit: SeriesFit, model: Any, guide: Any) -> Self:
         self._record, self.model_, self.guide_ = fit, model, guide
         self.names_ = list(fit.system.units.names.labels)
+        self.period_ = fit.system.units.period if fit.system.units.period > 1 else None
+        self.trend_prob_, self.season_prob_ = term_probabilities(fit.system)
+        self.transforms_ = dict(zip(self.names_, fit.mixture.shares(), strict=True))
         self.__dict__.update({f"{name}_": value for name, value in fit.findings.items()})
         return self
 
@@ -229,6 +250,7 @@ class DropoutVAR(Estimator[SeriesFit]):
         history: Any = None,
         exog_future: Any = None,
         *,
+        given: Any = None,
         exog_history: Any = None,
         num_samples: int = NUM_PATHS,
         random_state: Any = None,
@@ -243,6 +265,10 @@ class DropoutVAR(Estimator[SeriesFit]):
             gaps, those are simulated too, given the cells that are known.
         exog_future : array or DataFrame, shape (steps, n_exog), optional
             Columns are matched by name, and rows by date if they have one.
+        given : dict or DataFrame, optional
+            Future levels of some series, by name: step by step, or by date where they have dates.
+            NaN, or a shorter list, leaves a step free. The paths are those in which these values
+            come about by the usual shocks: this conditions, and does not intervene.
         exog_history : array or DataFrame, shape (time, n_exog), optional
             The inputs that go with `history`. They are needed only where it ends with gaps.
         num_samples : int
@@ -258,7 +284,7 @@ class DropoutVAR(Estimator[SeriesFit]):
         fit, notices = self._fit_record, Notices()
         seed = self._seed_of_call(steps, num_samples, random_state)
         run = fit.history(history, exog_history, notices)
-        forecast = fit.forecast(run, steps, exog_future, num_samples, seed, notices)
+        forecast = fit.forecast(run, steps, exog_future, given, num_samples, seed, notices)
         notices.warn()
         return forecast
 
@@ -339,7 +365,8 @@ class DropoutVAR(Estimator[SeriesFit]):
         """Return the posterior, the prior, both predictives and the data for ArviZ.
 
         The variables are "z" and "coefs", by lag, target and source, and "y", the transformed
-        series by time. Predictions and log-likelihoods are one step ahead, given the real past.
+        series by time. `seasonal` adds the masks "z_terms" and the "season". Predictions and
+        log-likelihoods are one step ahead, given the real past, and of the first of `transforms_`.
 
         Parameters
         ----------
@@ -361,10 +388,11 @@ class DropoutVAR(Estimator[SeriesFit]):
         *,
         exog: Any = None,
         exog_future: Any = None,
+        given: Any = None,
         steps: int = 8,
         notes: Sequence[str] = (),
     ) -> None:
-        """Write one self-contained HTML page of edges, lags, forecasts and held-out accuracy.
+        """Write a self-contained HTML page of edges, lags, seasons, forecasts and their accuracy.
 
         The accuracy comes from one refit, without the last periods.
 
@@ -375,6 +403,8 @@ class DropoutVAR(Estimator[SeriesFit]):
         path : str or path
         exog_future : array or DataFrame, optional
             As for `forecast`. A model with exog has no forecasts on the page without it.
+        given : dict or DataFrame, optional
+            As for `forecast`.
         steps : int
         notes : sequence of str
             More sentences on what was done to the data.
@@ -386,7 +416,8 @@ class DropoutVAR(Estimator[SeriesFit]):
         check_count("steps", steps)
         fit, notes = self._fit_record, [notes] if isinstance(notes, str) else notes
         fitter = self._fitter(fit.system.units.names, fit.system.units.inputs, fit.seed)
-        results = page_results(fit, fit.read(series, exog), fitter, exog_future, steps, notes)
+        runs = fit.read(series, exog)
+        results = page_results(fit, runs, fitter, exog_future, given, steps, notes)
         write_series_report(results, path)
 
     def _get_state(self) -> dict[str, Any]:
@@ -394,7 +425,8 @@ class DropoutVAR(Estimator[SeriesFit]):
         if isinstance(given := params["transform"], Mapping | np.ndarray | pd.Series):
             # A file's keys are text, which the names of series need not be.
             textual = isinstance(given, Mapping) and all(type(name) is str for name in given)
-            params["transform"] = dict(given) if textual else fit.system.units.transforms.kinds
+            names = fit.system.units.names
+            params["transform"] = dict(given) if textual else asked_kinds(given, names)
         params |= {
             # A function cannot be saved, and a fitted model no longer needs it.
             "guide": "custom" if callable(self.guide) else self.guide,

@@ -11,7 +11,9 @@ from pyro_dropout._core.runtime import isolated
 from pyro_dropout._data.dates import is_dated
 from pyro_dropout._inference.draws import Draws, draw_in_passes, join
 from pyro_dropout._inference.export import to_inference_data
+from pyro_dropout._series.findings import season_draws
 from pyro_dropout._series.reading import Run
+from pyro_dropout._series.seasons import place_names
 from pyro_dropout._series.system import System
 from pyro_dropout._series.training import fill, training_rows
 
@@ -37,7 +39,7 @@ def to_arviz(system: System, runs: Sequence[Run], count: int, held_out: bool, se
     fitted, unfitted = (
         (
             _parameters(system, d),
-            {"y": scaling.undo(d.predicted["y"].reshape(-1, *y.shape).numpy())},
+            {"y": units.transformed(d.predicted["y"].reshape(-1, *y.shape).numpy(), x.numpy())},
         )
         for d in (posterior, prior)
     )
@@ -49,6 +51,10 @@ def to_arviz(system: System, runs: Sequence[Run], count: int, held_out: bool, se
         "exog": list(map(str, units.inputs.labels)),
         "time": _times(runs, places + units.transforms.depth),
     }
+    if units.pattern is not None:
+        dims["z_terms"], coords["term"] = ["term", "series"], ["trend", "season"][: units.period]
+    if units.period > 1:
+        dims["season"], coords["place"] = ["place", "series"], place_names(runs[-1], units.period)
     draws = Draws(*fitted, pointwise, {"y": observed}), Draws(*unfitted)
     pair = [model, system.guide]
     return to_inference_data(*draws, pair, held_out=held_out, dims=dims, coords=coords)
@@ -56,11 +62,16 @@ def to_arviz(system: System, runs: Sequence[Run], count: int, held_out: bool, se
 
 def _parameters(system: System, draws: Draws) -> dict[str, np.ndarray]:
     model, z = system.model, draws.latent["z"]
+    found = {"z": z.numpy()}
+    if (pattern := system.units.pattern) is not None:
+        found["z_terms"] = draws.latent["z_terms"].numpy() * pattern.offered
+    if system.units.period > 1:
+        found["season"] = season_draws(system, draws.latent)
     if model.layers:  # A network's weights mean nothing one by one.
-        return {"z": z.numpy()}
+        return found
     weights = model.linear.mask_per_input(z) * draws.latent.get("z_weight", model.linear.weight)
     coefs, exog = system.units.weights(weights.detach().numpy(), model.lags)
-    return {"z": z.numpy(), "coefs": coefs, **({"coefs_exog": exog} if model.n_exog else {})}
+    return {**found, "coefs": coefs, **({"coefs_exog": exog} if model.n_exog else {})}
 
 
 def _times(runs: Sequence[Run], places: np.ndarray) -> Any:

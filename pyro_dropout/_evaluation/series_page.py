@@ -7,19 +7,30 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from sklearn.exceptions import ConvergenceWarning
 
 from pyro_dropout._core.notices import Notices
+from pyro_dropout._core.runtime import isolated
 from pyro_dropout._evaluation.report.page import Training
 from pyro_dropout._evaluation.report.series import (
     LIKELY,
     MOST_RESPONSES,
+    TAILS,
     Backtest,
+    Rolling,
+    Seasons,
     SeriesResults,
     ranked_edges,
 )
-from pyro_dropout._series.fitted import NUM_PATHS, Fitter, SeriesFit
+from pyro_dropout._inference.draws import draw_in_passes, join
+from pyro_dropout._series.conditions import read_given
+from pyro_dropout._series.findings import season_draws, term_probabilities
+from pyro_dropout._series.fitted import NUM_PATHS, SeriesFit
+from pyro_dropout._series.fitter import Fitter
+from pyro_dropout._series.mixture import Origin
 from pyro_dropout._series.reading import Run
+from pyro_dropout._series.seasons import place_names
 
 #: Draws behind each response and each held-out forecast on the page.
 DRAWS = 500
@@ -28,13 +39,21 @@ FEWEST_HELD_OUT = 4
 
 
 def page_results(
-    fit: SeriesFit, runs: list[Run], fitter: Fitter, exog: Any, steps: int, notes: Sequence[str]
+    fit: SeriesFit,
+    runs: list[Run],
+    fitter: Fitter,
+    exog: Any,
+    given: Any,
+    steps: int,
+    notes: Sequence[str],
 ) -> SeriesResults:
     """`exog` holds the future inputs, and `fitter` refits for the test on the last periods."""
     model, units, found, last = fit.system.model, fit.system.units, fit.findings, runs[-1]
     paths: Any = "Forecasts need the future values of the exogenous inputs (exog_future)."
     if exog is not None or not len(units.inputs):
-        paths = fit.forecast(last, steps, exog, NUM_PATHS, fit.seed, Notices()).paths
+        paths = fit.forecast(last, steps, exog, given, NUM_PATHS, fit.seed, Notices()).paths
+    index = last.calendar.after(steps)
+    cells = read_given(given, units.names, index)
     ranked = [] if fit.refusal else ranked_edges(found["edge_prob"])[:MOST_RESPONSES]
     edges = [edge for edge in ranked if found["edge_prob"][edge] > LIKELY]
     drawn: Any = edges and fit.system.responses(last, steps, None, DRAWS, fit.seed).numpy()
@@ -46,17 +65,31 @@ def page_results(
         edge_prob=fit.refusal or found["edge_prob"],
         lag_prob=fit.refusal or found["lag_prob"],
         paths=paths,
-        index=last.calendar.after(steps),
-        backtest=_backtest(fit, runs, fitter),
+        index=index,
+        backtest=_backtest(fit, runs, fitter, steps),
         training=Training([found["losses"]], found["converged"]),
         responses={(target, source): drawn[:, :, target, source] for target, source in edges},
+        seasons=_seasons(fit, last) if units.period > 1 else None,
+        given=[]
+        if cells is None
+        else [str(units.names.labels[i]) for i in np.flatnonzero(~np.isnan(cells).all(0))],
         cautions=[fit.instability] if fit.instability else [],
         notes=[*notes, *(notice for notice in found["notices"] if notice != fit.instability)],
     )
 
 
-def _backtest(fit: SeriesFit, runs: list[Run], fitter: Fitter) -> Backtest | str:
-    """Refit without the last periods of the last run, and forecast each one step ahead."""
+def _seasons(fit: SeriesFit, run: Run) -> Seasons:
+    system, model, units = fit.system, fit.system.model, fit.system.units
+    with isolated(fit.seed), torch.no_grad():
+        call = model.prepare(model.linear.weight.new_zeros(1, model.n_features))
+        sites = join(draw_in_passes(model, system.guide, ["y"], call, DRAWS, True)).latent
+    draws, logged = season_draws(system, sites), units.transforms.logged
+    draws[..., logged] = 100 * np.expm1(draws[..., logged])
+    return Seasons(place_names(run, units.period), term_probabilities(system)[1], draws, logged)
+
+
+def _backtest(fit: SeriesFit, runs: list[Run], fitter: Fitter, steps: int) -> Backtest | str:
+    """Refit without the last periods of the last run, and forecast on from before each of them."""
     last, units = runs[-1], fit.system.units
     usable = len(last.levels) - fit.system.model.lags - units.transforms.depth
     held = min(MOST_HELD_OUT, math.ceil(usable / 5))
@@ -64,22 +97,32 @@ def _backtest(fit: SeriesFit, runs: list[Run], fitter: Fitter) -> Backtest | str
         return "There are too few periods to hold some out."
     if fitter.guide == "custom":
         return "A saved model does not hold a guide of your own, so it cannot be refitted."
-    split = len(last.levels) - held
+    split, steps = len(last.levels) - held, min(steps, held)
+    exog = np.where(np.isnan(last.exog), units.exog.centre, last.exog)
+    starts = range(split, split + held)
+    origins = [Origin(last.rows(slice(row)), exog[row : row + steps]) for row in starts]
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
-            system = fitter.fit([*runs[:-1], last.rows(slice(split))], Notices())[0].system
-        pasts = [system.recent(last.rows(slice(row))) for row in range(split, split + held)]
+            refit = fitter.fit([*runs[:-1], origins[0].run], Notices())[0]
+        paths = refit.mixture.paths(origins, DRAWS, fit.seed)
     except ValueError as error:
         return f"The model could not be refitted without the last {held} periods. {error}"
-    exog = np.where(np.isnan(last.exog), units.exog.centre, last.exog)[split:, None]
-    with system.draws(DRAWS // 2, fit.seed) as dynamics:
-        pairs = zip(pasts, exog, strict=True)
-        paths = [system.paths(dynamics, past, inputs, DRAWS) for past, inputs in pairs]
     known = pd.DataFrame(last.levels)
     return Backtest(
         y=last.levels[split:],
-        paths=np.concatenate(paths, axis=1),
+        paths=np.stack([drawn[:, 0] for drawn in paths], axis=1),
         last_value=known.ffill().to_numpy()[split - 1 : -1],
         average=known[:split].mean().to_numpy(),
+        rolling=_rolling(known, starts, paths, units.period) if steps * units.period > 1 else None,
     )
+
+
+def _rolling(known: pd.DataFrame, starts: range, paths: list[np.ndarray], period: int) -> Rolling:
+    """Set each forecast beside the last value that was known at the same place in the season."""
+    start = np.repeat(starts, [drawn.shape[1] for drawn in paths])
+    step = np.concatenate([np.arange(drawn.shape[1]) for drawn in paths])
+    latest = known.groupby(known.index % period).ffill()
+    naive = latest.reindex(start - period + step % period).to_numpy()
+    bands = np.concatenate([np.quantile(drawn, [0.5, *TAILS], axis=0) for drawn in paths], axis=1)
+    return Rolling(period, int(step.max()) + 1, known.to_numpy()[start + step], naive, *bands)

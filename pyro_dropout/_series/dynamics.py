@@ -10,8 +10,10 @@ from torch import Tensor
 
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._inference.draws import draw_in_passes
+from pyro_dropout._layers.linear import MaskedLinear
 from pyro_dropout._models.var import VAR
 from pyro_dropout._models.var.model import with_networks
+from pyro_dropout._models.var.seasonal import SeasonalVAR
 
 #: A t has no mean once a log is undone, so no shock is drawn wider than this many scales.
 WIDEST_SHOCK = 6.0
@@ -36,11 +38,11 @@ class Dynamics:
     def at(cls, model: VAR, sites: Mapping[str, Tensor], varies: Tensor) -> "Dynamics":
         """Take draws of the masks, or their means, and of whichever weights are in `sites`."""
         layers = [model.linear, *model.layers]
-        weights = [
-            layer.mask_per_input(sites[layer.name].to(layer.weight))
-            * sites.get(f"{layer.name}_weight", layer.weight.detach())
-            for layer in layers
-        ]
+        weights = [masked_weights(layer, sites) for layer in layers]
+        if isinstance(model, SeasonalVAR):  # The terms are inputs that reach no hidden unit.
+            terms = masked_weights(model.terms, sites) - model.terms.removed
+            terms = torch.nn.functional.pad(terms, (0, model.linear.n_out - model.n_series))
+            weights[0] = torch.cat([weights[0], terms], dim=-2)
         biases = [
             layer.weight.new_zeros(layer.n_out) if layer.bias is None else layer.bias.detach()
             for layer in layers
@@ -121,18 +123,22 @@ class Dynamics:
     def shocks(self, pairs: int) -> Tensor:
         """Draw shocks in opposite pairs, so that they cancel in a linear model's mean forecast."""
         noise = self.factor.new_empty(len(self), pairs, self.n_series).normal_()
-        if self.df is not None:
-            half = noise.new_tensor(self.df / 2)
-            precision = torch.distributions.Gamma(half, half).sample((len(self), pairs, 1))
-            noise = noise * precision.rsqrt().clamp(max=WIDEST_SHOCK)
+        noise = noise * self.widths(noise.new_zeros(len(self), pairs, 1), 0)
         return torch.cat([noise, -noise], dim=1) @ self.factor.mT
 
-    def simulate(self, values: Tensor, exog: Tensor, pairs: int) -> Tensor:
+    def widths(self, squares: Tensor, count: int) -> Tensor:
+        """Draw the scales that make Normal shocks a t, given `count` shocks' sum of squares."""
+        if self.df is None:
+            return torch.ones_like(squares)
+        precision = torch.distributions.Gamma((self.df + count) / 2, (self.df + squares) / 2)
+        return precision.sample().rsqrt().clamp(max=WIDEST_SHOCK)
+
+    def simulate(self, values: Tensor, exog: Tensor, pairs: int, calm: int = 0) -> Tensor:
         """Fill the NaN of a run ``(time, series)``, giving ``(draws * paths, time, series)``.
 
         Each draw has `pairs` pairs of paths, or with 0 one path of expected values. The shocks of
         a row's missing cells are conditioned on those of the cells that are seen. Gaps in the
-        first `lags` rows are filled with the mean.
+        first `lags` rows are filled with the mean, and the last `calm` rows have no shocks.
         """
         paths = max(2 * pairs, 1)
         state = self.start(values[: self.lags], paths)
@@ -141,7 +147,8 @@ class Dynamics:
         for known, inputs in zip(values[self.lags :], exog[self.lags :].nan_to_num(), strict=True):
             row, missing = known.expand(len(self), paths, -1), known.isnan() & (self.varies > 0)
             if missing.any():
-                row = self.advance(state, inputs) + (self.shocks(pairs) if pairs else 0)
+                shaken = pairs and len(rows) < len(values) - calm
+                row = self.advance(state, inputs) + (self.shocks(pairs) if shaken else 0)
                 if (seen := ~known.isnan() & (self.varies > 0)).any():
                     gain = torch.linalg.solve(matrix[:, seen][..., seen], matrix[:, seen])
                     row = row + (known[seen] - row[..., seen]) @ gain
@@ -172,6 +179,12 @@ class Dynamics:
         for _ in range(LONG_RUN):
             state = self.push(state, self.advance(state, x[-1, width:]) + self.shocks(1)[:, :1])
         return ~(state.abs().amax((1, 2)) <= 10 * x.abs().max())
+
+
+def masked_weights(layer: MaskedLinear, sites: Mapping[str, Tensor]) -> Tensor:
+    """Return a layer's weights, as drawn if they are in `sites`, times its masks there."""
+    weight = sites.get(f"{layer.name}_weight", layer.weight.detach())
+    return layer.mask_per_input(sites[layer.name].to(layer.weight)) * weight
 
 
 def _drawn(weight: Tensor, bias: Tensor, x: Any) -> Moments:

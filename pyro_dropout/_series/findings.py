@@ -1,6 +1,7 @@
 """What a fitted VAR says: coefficients, the probabilities of edges and lags, and stability."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -9,8 +10,11 @@ from scipy.special import expit
 from torch import Tensor
 
 from pyro_dropout._core.runtime import isolated
+from pyro_dropout._models.var.seasonal import SEASON, TREND, SeasonalVAR
+from pyro_dropout._series.dynamics import masked_weights
 from pyro_dropout._series.reading import Columns
 from pyro_dropout._series.system import System
+from pyro_dropout._series.units import Pattern
 
 STABILITY_DRAWS = 400
 
@@ -55,6 +59,27 @@ def _coefficients(system: System, x: Tensor) -> dict[str, np.ndarray]:
         "coefs_exog": exog,
         "intercept": units.series.undo(intercept) - through,
     }
+
+
+def term_probabilities(system: System) -> tuple[np.ndarray, np.ndarray]:
+    """Return each series' probability of a trend and of a season, or NaN if none was offered."""
+    found = np.full((2, system.model.n_series), np.nan)
+    if (pattern := system.units.pattern) is not None:
+        keep = system.guide.keep_prob()["z_terms"].numpy()
+        found[: len(keep)] = np.where(pattern.offered, keep, np.nan)
+    return found[TREND], found[SEASON]
+
+
+def season_draws(system: System, sites: Mapping[str, Tensor]) -> np.ndarray:
+    """Return what the season adds to the levels, or to their logs: ``(draws, place, series)``."""
+    units, model = system.units, cast(SeasonalVAR, system.model)
+    terms = cast(Pattern, units.pattern).terms
+    weights = masked_weights(model.terms, sites).detach().numpy() * units.series.scale
+    added = terms.at(np.arange(terms.period))[:, 1:] @ weights[:, 1:]
+    for done in range(units.transforms.order.max()):
+        summed = added.cumsum(1)
+        added = np.where(units.transforms.order > done, summed - summed.mean(1)[:, None], added)
+    return added
 
 
 def any_kept(keep: np.ndarray, axis: int) -> np.ndarray:

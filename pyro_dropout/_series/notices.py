@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
+from scipy import stats
 
 from pyro_dropout._core.notices import Notices
 from pyro_dropout._data.dates import names_time
-from pyro_dropout._series.reading import Run, where
-from pyro_dropout._series.system import Units
-from pyro_dropout._series.training import Standard
-from pyro_dropout._series.transforms import first_order
+from pyro_dropout._series.reading import Columns, Run, where
+from pyro_dropout._series.seasons import FEWEST_CYCLES
+from pyro_dropout._series.transforms import FORMS, first_order
+from pyro_dropout._series.units import Standard, Units
 from pyro_dropout.likelihoods._shocks import MIN_DF
 
 #: From this share of explosive draws on, forecasts come with a warning.
@@ -20,22 +22,55 @@ FEWEST_ROWS, FEW_ROWS = 3, 10
 #: A value is extreme at so many usual errors, if it also holds this share of the squared errors.
 EXTREME, EXTREME_SHARE = 20.0, 0.3
 
-_TRANSFORMS = {
-    "log": "logs",
-    "diff": "differences",
-    "log_diff": "differences of logs",
-    "diff2": "second differences",
-    "log_diff2": "second differences of logs",
-}
+#: The chance that series without a season get a warning of one.
+FALSE_SEASON = 1e-4
+
+
+def forms(shares: Sequence[dict[str, float]], names: Columns, notices: Notices) -> None:
+    """Say in which form each series is modelled, and with which others its forecasts are mixed."""
+    chosen = [tuple(own) for own in shares]
+    for kinds in sorted(set(chosen) - {("none",)}, key=lambda k: [*map(list(FORMS).index, k)]):
+        first, *others = (FORMS[kind].words for kind in kinds)
+        how = "forecast in levels"
+        if others:
+            how = f"forecast together with {'models' if others[1:] else 'a model'} in "
+            how += " and in ".join(others)
+        listed = names.listed([own == kinds for own in chosen])
+        notices.note(f"Modelled in {first}, and {how}: {listed}.")
+
+
+def seasons(units: Units, probability: np.ndarray, notices: Notices) -> None:
+    """Say which series have a season, and which were too short to be offered one."""
+    names, period = units.names, units.period
+    if period == 1:
+        return
+    if listed := names.listed(probability > 0.5):
+        notices.note(f"Modelled with a season of {period} periods: {listed}.")
+    if listed := names.listed(np.isnan(probability) & units.series.varies):
+        notices.caution(
+            f"Fitted without a season, which needs {FEWEST_CYCLES * period} values: {listed}."
+        )
+
+
+def missed_season(errors: np.ndarray, times: np.ndarray, period: int, names: Columns) -> str | None:
+    """Warn of series whose errors differ by their place in the season, by an F test of ranks."""
+    ranks = pd.DataFrame(errors).rank()
+    places = ranks.groupby(times % period)
+    between, within = (places.count() > 0).sum() - 1, ranks.count() - (places.count() > 0).sum()
+    left = ((ranks - places.transform("mean")) ** 2).sum()
+    ratio = (ranks.var(ddof=0) * ranks.count() - left) / between / (left / within)
+    if listed := names.listed(stats.f.sf(ratio, between, within) < FALSE_SEASON / len(names)):
+        return (
+            f"The errors repeat every {period} periods in {listed}. A season that is left out "
+            "spoils forecasts and can show as edges: set seasonal to 'auto'."
+        )
+    return None
 
 
 def what_was_done(
     runs: Sequence[Run], standard: Sequence[Standard], units: Units, notices: Notices
 ) -> None:
     names = units.names
-    for kind, words in _TRANSFORMS.items():
-        if any(chosen := [given == kind for given in units.transforms.kinds]):
-            notices.note(f"Modelled in {words}, and forecast in levels: {names.listed(chosen)}.")
     missing = np.isnan(np.concatenate([run.levels for run in runs]))
     if (cells := missing[~missing.all(1)]).any():
         notices.note(
@@ -69,7 +104,7 @@ def odd_columns(
     # The t discounts such a value as a shock, but not as an input to the periods that follow.
     errors = np.abs(first_order([run.values for run in standard])[1])
     rows = [(run, row) for run in runs for row in range(units.transforms.depth + 1, len(run.index))]
-    for column in np.flatnonzero(units.series.varies & ~mostly_still(standard, units)):
+    for column in np.flatnonzero(units.series.varies & ~mostly_still(runs, units)):
         seen = errors[~np.isnan(errors[:, column]), column]
         if len(seen) < FEW_ROWS or seen.max() ** 2 < EXTREME_SHARE * (seen**2).sum():
             continue
@@ -117,12 +152,13 @@ def few_rows(standard: Sequence[Standard], units: Units, lags: int, occam: bool)
     return None
 
 
-def mostly_still(standard: Sequence[Standard], units: Units) -> np.ndarray:
+def mostly_still(runs: Sequence[Run], units: Units) -> np.ndarray:
     """Return the series that move so seldom that a t would take their every move for an outlier.
 
     Its scale collapses when all but one row in (df + series) can be fitted exactly.
     """
-    changes = np.concatenate([np.diff(run.values, axis=0) for run in standard])
+    values = [units.series.apply(units.transforms.apply(run)) for run in runs]
+    changes = np.concatenate([np.diff(part, axis=0) for part in values])
     moves, seen = (np.abs(changes) > 1e-9).sum(0), (~np.isnan(changes)).sum(0)
     return units.series.varies & (moves < seen * 3 / (MIN_DF + units.series.varies.sum() + 1))
 

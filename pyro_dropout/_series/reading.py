@@ -25,9 +25,10 @@ class Run:
     calendar: Calendar
 
     def rows(self, part: slice) -> "Run":
-        """Return a copy of some rows. Its calendar still ends where the whole run does."""
+        """Return a copy of some consecutive rows."""
+        after = len(self.levels) - part.indices(len(self.levels))[1]
         levels, exog = self.levels[part].copy(), self.exog[part].copy()
-        return Run(levels, exog, self.index[part], self.calendar)
+        return Run(levels, exog, self.index[part], self.calendar.back(after))
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,8 @@
 """A fitted VAR in the user's units: what forecasts and responses need, and what is saved."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,78 +11,17 @@ from torch import Tensor
 
 from pyro_dropout._core.params import to_arrays, to_tensors
 from pyro_dropout._core.runtime import isolated
-from pyro_dropout._data.scaling import Scaling
 from pyro_dropout._models.var import VAR
+from pyro_dropout._series.conditions import MOST_CONDITIONS, departures
 from pyro_dropout._series.dynamics import Dynamics
-from pyro_dropout._series.reading import Columns, Run
+from pyro_dropout._series.reading import Run
 from pyro_dropout._series.responses import orthogonal_impulses, responses
-from pyro_dropout._series.training import Standard
-from pyro_dropout._series.transforms import Transforms, by_shock, by_spread
+from pyro_dropout._series.units import Units
 from pyro_dropout.guides._fixed import restored, saved_origin
 
 #: The most numbers that draws of the weights may take up. Beyond it, more paths share a draw.
 MOST_CELLS = 8_000_000
 FEWEST_DRAWS = 40
-
-
-@dataclass(frozen=True)
-class Units:
-    """The way from the user's tables to the model's numbers."""
-
-    names: Columns
-    inputs: Columns
-    transforms: Transforms
-    series: Scaling
-    exog: Scaling
-
-    @classmethod
-    def fit(
-        cls, runs: Sequence[Run], inputs: Columns, transforms: Transforms, centred: bool
-    ) -> "Units":
-        names, parts = transforms.names, [transforms.apply(run) for run in runs]
-        values = np.concatenate(parts)
-        if (scarce := (~np.isnan(values)).sum(0) < 2).any():
-            raise ValueError(
-                f"Too few values of {names.listed(scarce)}: a series needs at least 2."
-                + " A difference needs values in consecutive rows."
-                * bool(transforms.order[scarce].any())
-            )
-        size = np.nanmax(np.abs(np.concatenate([transforms.logs(run) for run in runs])), 0)
-        series = by_shock(by_spread(values, size, centred), parts)
-        given = np.concatenate([run.exog for run in runs])
-        exog = by_spread(given, np.nanmax(np.abs(given), 0), centred)
-        if not centred:  # Without an intercept, a constant input plays its part.
-            exog = Scaling(0 * exog.centre, np.where(exog.varies, exog.scale, np.abs(exog.centre)))
-        return cls(names, inputs, transforms, series, exog)
-
-    def standard(self, run: Run) -> Standard:
-        exog = self.exog.apply(run.exog[self.transforms.depth :])
-        return Standard(self.series.apply(self.transforms.apply(run)), exog)
-
-    def weights(self, weights: np.ndarray, lags: int) -> tuple[np.ndarray, np.ndarray]:
-        """Split ``(..., n_in, series)`` into ``[lag, target, source]`` and ``[target, input]``."""
-        size = len(self.names)
-        per_input = np.concatenate([np.tile(self.series.inverse, lags), self.exog.inverse])
-        weights = weights * per_input[:, None] * self.series.scale
-        lagged = weights[..., : lags * size, :].reshape(*weights.shape[:-2], lags, size, size)
-        return lagged.swapaxes(-1, -2), weights[..., lags * size :, :].swapaxes(-1, -2)
-
-    def state(self) -> dict[str, Any]:
-        labels = {"names": self.names, "inputs": self.inputs}
-        scalings = {"series": self.series, "exog": self.exog}
-        return {
-            **{key: {"labels": c.labels, "named": c.named} for key, c in labels.items()},
-            **{key: {"center": s.centre, "scale": s.scale} for key, s in scalings.items()},
-            "transforms": self.transforms.kinds,
-        }
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Units":
-        names, inputs = (
-            Columns(state[k]["labels"], state[k]["named"]) for k in ("names", "inputs")
-        )
-        scalings = (Scaling(state[k]["center"], state[k]["scale"]) for k in ("series", "exog"))
-        return cls(names, inputs, Transforms(state["transforms"], names), *scalings)
 
 
 class System:
@@ -92,7 +30,7 @@ class System:
     def __init__(self, state: dict[str, Any]) -> None:
         self.state, self.n_rows = state, state["n_rows"]
         self.units = Units.from_state(state["units"])
-        self.model = VAR(**state["model"]).double()
+        self.model = self.units.model(state["model"]).double()
         self.model.load_state_dict(to_tensors(state["parameters"]))
         for name, value in to_tensors(state["joint"]).items():
             setattr(self.model.linear, name, value)
@@ -141,6 +79,11 @@ class System:
         # A simulation forgets its start, but must pass through every series' last value.
         earliest_end = len(known) - 1 - known[::-1].argmax(0).max()
         start = max(*np.flatnonzero(whole)[-1:], earliest_end - 4 * lags - 12, 0)
+        # A seasonal difference builds on the last level that is known at each place in the season.
+        for column in np.flatnonzero(transforms.seasonal):
+            seen = np.flatnonzero(~np.isnan(run.levels[:, column]))[::-1]
+            latest = seen[np.unique(seen % transforms.span[column], return_index=True)[1]]
+            start = latest.min(initial=start)
         return len(run.levels) - int(start)
 
     def recent(self, run: Run) -> Run:
@@ -153,17 +96,42 @@ class System:
             raise ValueError(f"The history has too few values of {names} to forecast from.")
         return run.rows(slice(-self.rows_needed(run), None))
 
-    def paths(self, dynamics: Dynamics, recent: Run, exog: np.ndarray, count: int) -> np.ndarray:
-        """Return `count` futures in levels, one step for each row of `exog`."""
-        units, steps = self.units, len(exog)
-        past = units.standard(recent)
-        values = np.concatenate([past.values, np.full((steps, len(units.names)), np.nan)])
-        exog = np.concatenate([past.exog, units.exog.apply(exog)])
+    def paths(
+        self, dynamics: Dynamics, run: Run, exog: np.ndarray, given: np.ndarray | None, count: int
+    ) -> np.ndarray:
+        """Return `count` futures of a run in levels, one step for each row of `exog`.
+
+        They pass through the cells of `given`, ``(steps, series)``, that are not NaN.
+        """
+        units, wanted, transforms = self.units, len(exog), self.units.transforms
+        if given is not None and (ragged := self._ragged_rows(run, given)):
+            # What is given also tells of the cells that are missing just before it.
+            given = np.concatenate([run.levels[-ragged:], given])
+            exog = np.concatenate([run.exog[-ragged:], exog])
+            run = run.rows(slice(-ragged))
+        recent, steps = self.recent(run), len(exog)
+        rows = units.standard(recent, exog)
         pairs = math.ceil(count / 2 / len(dynamics))
-        paths = dynamics.simulate(torch.tensor(values), torch.tensor(exog), pairs)
+        calm = 0 if given is None else steps
+        drawn = dynamics.simulate(torch.tensor(rows.values), torch.tensor(rows.exog), pairs, calm)
+        paths = units.transformed(drawn.numpy(), rows.exog)
+        paths = transforms.summed(paths, transforms.logs(recent))[:, -steps:]
+        if given is not None:
+            paths += departures(dynamics, units, paths, given)
         # Pair by pair, so that the surplus is taken evenly from the draws.
-        paths = paths.unflatten(0, (-1, 2, pairs)).permute(2, 0, 1, 3, 4).flatten(0, 2)[:count]
-        return units.transforms.undo(units.series.undo(paths.numpy()), recent)[:, -steps:].copy()
+        paths = paths.reshape(-1, 2, pairs, *paths.shape[1:]).transpose(2, 0, 1, 3, 4)
+        paths = transforms.unlog(paths.reshape(-1, *paths.shape[3:])[:count, -wanted:].copy())
+        if given is not None:  # Rounding would give a known value a band.
+            np.copyto(paths, given[-wanted:], where=~np.isnan(given[-wanted:]))
+        return paths
+
+    def _ragged_rows(self, run: Run, given: np.ndarray) -> int:
+        """Count the rows after the last whole one, if they can all be made conditions."""
+        known = ~np.isnan(run.levels)
+        count = int(known.all(1)[::-1].argmax())
+        before, cells = len(known) - count, known[len(known) - count :].sum()
+        is_short = before < self.model.lags + self.units.transforms.depth
+        return 0 if is_short or cells + (~np.isnan(given)).sum() > MOST_CONDITIONS else count
 
     def responses(
         self, run: Run, steps: int, order: list[int] | None, count: int, seed: int

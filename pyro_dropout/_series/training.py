@@ -1,7 +1,6 @@
 """Fitting a `VAR` to runs of standardised series that may have gaps."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from typing import Any, cast
@@ -18,10 +17,12 @@ from pyro_dropout._inference.posterior import Posterior
 from pyro_dropout._inference.recipe import Recipe
 from pyro_dropout._inference.recording import sharing
 from pyro_dropout._models.var import VAR
+from pyro_dropout._models.var.seasonal import SeasonalVAR
 from pyro_dropout._series.dynamics import Dynamics
 from pyro_dropout._series.shocks import correlate
 from pyro_dropout._series.starts import start_from_selection
 from pyro_dropout._series.transforms import first_order
+from pyro_dropout._series.units import Standard
 from pyro_dropout.guides import FixedGuide, FORGuide, UORGuide, VARGuide
 
 GUIDES = ("for", "uor", "fixed", "lag", "series", "product")
@@ -29,24 +30,24 @@ GUIDES = ("for", "uor", "fixed", "lag", "series", "product")
 NETWORK_STEPS = 1200
 
 
-@dataclass(frozen=True)
-class Standard:
-    """One run in the model's units."""
-
-    values: np.ndarray  # (time, series), with NaN where missing
-    exog: np.ndarray  # (time, inputs)
-
-
 def make_guide(kind: str | Callable[[VAR], Any], model: VAR, prior_keep: Any) -> Any:
     if callable(kind):
         return kind(model)
     if kind == "fixed" or model.linear.prior.keeps_all:
-        rates = {layer.name: 0.5 if kind == "fixed" else 1.0 for layer in model.layers}
-        return FixedGuide(model, {**rates, "z": 0.5 if prior_keep is None else prior_keep})
+        rates: dict[str, Any] = {
+            layer.name: 0.5 if kind == "fixed" else 1.0 for layer in model.layers
+        }
+        return FixedGuide(
+            model, {**rates, "z_terms": 1.0, "z": 0.5 if prior_keep is None else prior_keep}
+        )
     if kind == "uor":
         return UORGuide(model, per_site=True)
+    terms = {}
+    if isinstance(model, SeasonalVAR):  # Doubt about a large term would cost enough to undo it.
+        terms["z_terms"] = 1 - 1 / (2 + 1e3 * model.terms.removed_squares()).clamp(max=1e6)
     if kind != "for":
-        return VARGuide(model, kind, init_keep_prob=0.9)
+        rates = {site.name: 0.9 for site in model.mask_sites()}
+        return VARGuide(model, kind, init_keep_prob=rates | terms)
     # A series' own last value starts kept, as in the AR(1) that the weights start from.
     start = np.full(model.linear.prior.shape, 0.2 if model.layers else 0.1)
     if model.mask == "edge":
@@ -54,7 +55,7 @@ def make_guide(kind: str | Callable[[VAR], Any], model: VAR, prior_keep: Any) ->
     else:
         start[0], start[1:] = 0.99, 0.5
     rates = {layer.name: 0.95 for layer in model.layers}
-    return FORGuide(model, init_keep_prob={**rates, "z": start})
+    return FORGuide(model, init_keep_prob={**rates, **terms, "z": start})
 
 
 def train(
@@ -82,9 +83,11 @@ def train(
         if not model.occam:
             kept = layer.mask_per_input(keep).expand_as(layer.weight)[:, : model.n_series]
             spent = kept.sum(0) + (layer.bias is not None)
+            if isinstance(model, SeasonalVAR):
+                spent = spent + model.terms.mask_per_input(guide.keep_prob()["z_terms"]).sum(0)
         elif not model.layers:
             information = apart.row_weights(y, f)[:, None] * ~y.isnan() * apart.information()
-            layer.correlate_draws(x, information, keep, apart.scales())
+            layer.correlate_draws(x[:, : layer.n_in], information, keep, apart.scales())
         model.likelihood = correlate(apart, y, f, spent)
     return posterior, x
 
@@ -94,7 +97,7 @@ def _second_start(first: Posterior, x: Tensor, y: Tensor, options: dict[str, Any
     model, guide = cast(VAR, first.model), cast(FORGuide, first.guide)
     parameters = [*model.parameters(), *guide.parameters()]
     before = [parameter.detach().clone() for parameter in parameters]
-    keep = start_from_selection(model, x, y)
+    keep = start_from_selection(model, x[:, : model.linear.n_in], y)
     assign(next(guide.parameters()), keep.logit() if guide.rates.logits else keep)
     second = fit(model, guide, x, y, warm_start=True, **options)
     if second.losses[-1] < first.losses[-1]:

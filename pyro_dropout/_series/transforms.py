@@ -1,46 +1,69 @@
 """From the user's levels to the values that the model sees, and back."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from pyro_dropout._core.checks import check_choice
-from pyro_dropout._data.scaling import Scaling, varies
 from pyro_dropout._series.reading import Columns, Run, where
 
-#: For each name: whether the log is taken, and how many differences follow.
-KINDS = {
-    "none": (False, 0),
-    "log": (True, 0),
-    "diff": (False, 1),
-    "log_diff": (True, 1),
-    "diff2": (False, 2),
-    "log_diff2": (True, 2),
+#: The names that users may ask for.
+KINDS = ("none", "log", "diff", "log_diff", "diff2", "log_diff2")
+AUTO = "auto"
+
+
+class Form(NamedTuple):
+    """Whether the log is taken, how many differences follow, and whether they span a season."""
+
+    logged: bool
+    order: int
+    seasonal: bool
+    words: str
+
+
+FORMS = {
+    "none": Form(False, 0, False, "levels"),
+    "log": Form(True, 0, False, "logs"),
+    "diff": Form(False, 1, False, "differences"),
+    "log_diff": Form(True, 1, False, "differences of logs"),
+    "diff2": Form(False, 2, False, "second differences"),
+    "log_diff2": Form(True, 2, False, "second differences of logs"),
+    "seasonal_diff": Form(False, 1, True, "seasonal differences"),
+    "log_seasonal_diff": Form(True, 1, True, "seasonal differences of logs"),
 }
+
+
+def asked_kinds(transform: Any, names: Columns) -> list[str]:
+    """Read the argument `transform` as a name for each series."""
+    if isinstance(transform, Mapping | pd.Series):
+        kinds = ["none"] * len(names)
+        for label, kind in transform.items():
+            kinds[names.position(label)] = kind
+    elif isinstance(transform, list | tuple | np.ndarray):
+        kinds = np.array(transform, dtype=object).tolist()
+    else:
+        kinds = [transform] * len(names)
+    if len(kinds) != len(names):
+        raise ValueError(f"transform has {len(kinds)} entries, for {len(names)} series.")
+    kinds = ["none" if kind is None else kind for kind in kinds]
+    for kind in kinds:
+        check_choice("transform", kind, (*KINDS, AUTO))
+    return kinds
 
 
 class Transforms:
     """Logs and differences, series by series."""
 
-    def __init__(self, transform: Any, names: Columns) -> None:
-        if isinstance(transform, Mapping | pd.Series):
-            kinds = ["none"] * len(names)
-            for label, kind in transform.items():
-                kinds[names.position(label)] = kind
-        elif isinstance(transform, list | tuple | np.ndarray):
-            kinds = np.array(transform, dtype=object).tolist()
-        else:
-            kinds = [transform] * len(names)
-        if len(kinds) != len(names):
-            raise ValueError(f"transform has {len(kinds)} entries, for {len(names)} series.")
-        self.kinds, self.names = ["none" if kind is None else kind for kind in kinds], names
-        for kind in self.kinds:
-            check_choice("transform", kind, KINDS)
-        self.logged, self.order = map(np.array, zip(*map(KINDS.get, self.kinds), strict=True))
+    def __init__(self, kinds: Sequence[str], names: Columns, period: int = 1) -> None:
+        self.kinds, self.names = list(kinds), names
+        forms = zip(*(FORMS[kind][:3] for kind in kinds), strict=True)
+        self.logged, self.order, self.seasonal = map(np.array, forms)
+        #: The rows that a difference spans.
+        self.span = np.where(self.seasonal, period, 1)
         #: The number of rows that the differences use up.
-        self.depth = int(self.order.max())
+        self.depth = int((self.order * self.span).max())
 
     def logs(self, run: Run) -> np.ndarray:
         """Return the levels, logged where asked for."""
@@ -54,23 +77,29 @@ class Transforms:
     def apply(self, run: Run) -> np.ndarray:
         """Return the transformed series, without the first `depth` rows."""
         values = self.logs(run)
-        for done in range(self.depth):
-            values = np.where(self.order > done, np.diff(values, axis=0), values[1:])
-        return values
+        earlier = (np.arange(len(values))[:, None] - self.span).clip(min=0)
+        for done in range(self.order.max()):
+            change = values - np.take_along_axis(values, earlier, 0)
+            values = np.where(self.order > done, change, values)
+        return values[self.depth :]
 
-    def undo(self, values: np.ndarray, run: Run) -> np.ndarray:
-        """Turn paths ``(draws, time, series)`` into levels.
+    def unlog(self, values: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return np.exp(values, out=values, where=self.logged)
 
-        The paths start at row `depth` of the run and may go past its end. Each sum starts afresh
-        from every level that is known.
+    def summed(self, values: np.ndarray, known: np.ndarray) -> np.ndarray:
+        """Undo the differences of paths ``(draws, time, series)``.
+
+        The paths start at row `depth` of the `known` logs, and may go past their end. Each sum
+        starts afresh from every value that is known.
         """
-        known, depth = self.logs(run), self.depth
+        depth = self.depth
         start = np.broadcast_to(known[:depth], (len(values), *known[:depth].shape))
         levels = np.concatenate([start, values], axis=1)
-        once, twice = self.order == 1, self.order == 2
+        once, twice = np.flatnonzero(self.order == 1), self.order == 2
         unknown = np.zeros(len(twice))  # The steps since each series' level was last known.
         for row in range(depth, levels.shape[1]) if depth else ():
-            levels[:, row, once] += levels[:, row - 1, once]
+            levels[:, row, once] += levels[:, row - self.span[once], once]
             levels[:, row, twice] += 2 * levels[:, row - 1, twice] - levels[:, row - 2, twice]
             if row < len(known):
                 missing = np.isnan(known[row])
@@ -80,22 +109,7 @@ class Transforms:
                 levels[:, row - 1] += share * np.nan_to_num(known[row] - levels[:, row])
                 levels[:, row] = np.where(missing, levels[:, row], known[row])
                 unknown = (unknown + 1) * missing
-        with np.errstate(over="ignore"):
-            return np.exp(levels, out=levels, where=self.logged)[:, depth:]
-
-
-def by_spread(values: np.ndarray, size: np.ndarray, centred: bool) -> Scaling:
-    """Standardise what varies by more than the rounding in levels of this size."""
-    # Logs and second differences add up the rounding of several levels.
-    moves = varies(np.nanmin(values, 0), np.nanmax(values, 0), 16 * size)
-    centre = np.where(moves, np.nanmean(values, 0) * centred, np.nanmedian(values, 0))
-    return Scaling(centre, np.nanstd(values, 0) * moves)
-
-
-def by_shock(scaling: Scaling, runs: Sequence[np.ndarray]) -> Scaling:
-    """Scale by the error of each series' AR(1), so that one prior suits all their effects."""
-    error = np.ma.masked_invalid(first_order([scaling.apply(run) for run in runs])[1])
-    return Scaling(scaling.centre, scaling.scale * error.std(0).filled(1.0).clip(min=1e-3))
+        return levels[:, depth:]
 
 
 def first_order(runs: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

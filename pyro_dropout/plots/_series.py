@@ -127,6 +127,15 @@ def plot_responses(
     return ax
 
 
+def plot_season(draws: Floats, places: Sequence[str], *, ax: Axes) -> Axes:
+    """Plot draws ``(draws, places)`` of what a season adds at each of its places."""
+    _fan(ax, np.arange(len(places)), draws, (0.9,))
+    ax.axhline(0, color=INK, linewidth=0.7)
+    ticks = range(0, len(places), -(-len(places) // 7))
+    ax.set_xticks(ticks, list(places)[:: ticks.step])
+    return ax
+
+
 def plot_edges(
     edge_prob: ArrayLike, *, names: Iterable[object] | None = None, ax: Axes | None = None
 ) -> Axes:

@@ -9,6 +9,7 @@ import pytest
 from pyro_dropout._cli.forecast import TRANSFORMS
 from pyro_dropout._series.transforms import KINDS
 from tests.report.reading import Page
+from tests.series.made_up import travellers
 
 SHOCKS = np.random.default_rng(0).normal(size=(121, 2))
 MONTHS = pd.period_range("2010-01", periods=120, freq="M")
@@ -35,9 +36,37 @@ def test_forecasts_carry_the_next_dates_and_the_edge_is_found(run, no_pictures):
 def test_a_trend_gets_one_warning_and_a_transform_cures_it(run):
     growing = np.exp(0.03 * np.arange(120) + 0.002 * SHOCKS[1:, 0].cumsum())
     pd.DataFrame({"users": growing}).to_csv("data.csv", index=False)
-    assert run("forecast", "data.csv").stderr.count("differencing") == 1
+    assert run("forecast", "data.csv", "--transform=none").stderr.count("differencing") == 1
+    assert "Modelled in differences of logs" in run("forecast", "data.csv").stderr
     table = run.table("forecast", "data.csv", "--transform=Users=log-diff")
     np.testing.assert_allclose(table["forecast"], growing[-1] * np.exp(0.03 * table["step"]), 0.01)
+
+
+def test_a_season_is_forecast_unasked(run, no_pictures):
+    air = travellers()[["air"]]
+    air[:132].to_csv("data.csv")
+    result = run("forecast", "data.csv", "--steps=12", "--out=f", "--report=r.html")
+    assert "a season of 12 periods: 'air'" in result.stderr
+    errors = pd.read_csv("f")["forecast"].to_numpy() / air["air"][132:] - 1
+    assert errors.abs().max() < 3 * 0.02 * 12**0.5  # Three standard deviations of a year's shocks.
+    assert "Seasonal naive error" in Page(Path("r.html"))["accuracy"]
+    assert "errors repeat" in run("forecast", "data.csv", "--seasonal=none").stderr
+
+
+def test_values_below_the_data_are_conditions(run):
+    future = pd.DataFrame({"month": MONTHS[-1:].shift(1), "orders": [2.0]})
+    pd.concat([SHOP, future]).to_csv("data.csv", index=False)
+    result = run("forecast", "data.csv", "--steps=2", "--out=f")
+    assert "conditional on the values of" in result.stderr
+    table = pd.read_csv("f").set_index(["series", "month"])
+    assert table.loc["orders", "2020-01"][["forecast", "lower", "upper"]].tolist() == [2, 2, 2]
+    assert table.loc["sales", "2020-02"]["forecast"] == pytest.approx(60, abs=0.6)
+    as_data = run.table("forecast", "data.csv", "--steps=1", "--no-conditions")
+    assert set(as_data["month"]) == {"2020-02"}
+    SHOP.assign(sales=SHOP["sales"][:-3]).to_csv("data.csv", index=False)
+    assert "beyond the horizon. Raise --steps to 3" in run.error(
+        "forecast", "data.csv", "--steps=2"
+    )
 
 
 def test_known_inputs_are_read_from_the_rows_after_the_series(run):
@@ -71,7 +100,8 @@ def test_local_days_in_parquet_stay_days_across_a_change_of_the_clocks(run):
         (["--lags=0"], "'--lags'"),
         (["--lags=200"], "200 lags"),
         (["--steps=6000"], "limit of 10,000 forecasts"),
-        (["--transform=sqrt"], "choose from none, log"),
+        (["--transform=sqrt"], "choose from auto, none, log"),
+        (["--seasonal=monthly"], "the number of rows in a season"),
         (["--transform=month=log"], "not one of the series"),
         (["--transform=log"], "'orders'"),
         (["--series=ordres"], "Did you mean 'orders'"),
@@ -84,4 +114,4 @@ def test_mistakes_get_one_line(run, arguments, message):
 
 
 def test_every_transform_is_offered():
-    assert set(TRANSFORMS) == set(KINDS)
+    assert set(TRANSFORMS) == {*KINDS, "auto"}

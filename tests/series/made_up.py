@@ -33,3 +33,14 @@ def promoted(length=120, seed=0):
     series = shop(length, seed)
     exog = pd.DataFrame(noise(length, 2, seed + 1) + 5, series.index, ["offer", "heat"])
     return series.assign(sales=series["sales"] + 3 * exog["offer"]), exog
+
+
+#: What each month adds to the log of the seasonal series, from January on.
+MONTHLY = np.array([-2, -3, 0, 0, 0, 2, 4, 4, 1, -1, -4, -1]) / 20
+
+
+def travellers(length=144, seed=0):
+    """Two growing series with one season and no link, from March on."""
+    index = pd.period_range("2000-03", periods=length, freq="M", name="month")
+    logs = 5 + (0.01 + 0.02 * noise(length, 2, seed)).cumsum(0) + MONTHLY[index.month - 1, None]
+    return pd.DataFrame(np.exp(logs), index, ["air", "rail"])

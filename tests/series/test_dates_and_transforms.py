@@ -12,7 +12,7 @@ from pyro_dropout._core.notices import Notices
 from pyro_dropout._data.dates import Calendar, with_dates
 from pyro_dropout._data.spacing import arrange
 from pyro_dropout._series.reading import Columns, read_run
-from pyro_dropout._series.transforms import KINDS, Transforms
+from pyro_dropout._series.transforms import FORMS, Transforms
 
 FREQUENCIES = ["YS", "YE", "QS", "QE", "QS-FEB", "MS", "ME", "W", "2W-WED", "D", "B", "h", "15min"]
 CALENDARS = [
@@ -71,13 +71,13 @@ def test_uneven_dates_are_sorted_numbered_and_noted():
     assert "not evenly spaced" in notices.texts()[1]
 
 
-@given(st.lists(st.sampled_from(list(KINDS)), min_size=1, max_size=4), st.integers(2, 9))
+@given(st.lists(st.sampled_from(list(FORMS)), min_size=1, max_size=4), st.integers(3, 9))
 def test_undoing_a_transform_gives_the_levels_back(kinds, known):
     levels = np.exp(np.random.default_rng(known).normal(size=(10, len(kinds))))
     names = Columns.of(levels, "series")
     run, transforms = (
         read_run(levels, None, names, Columns([], False), Notices()),
-        Transforms(kinds, names),
+        Transforms(kinds, names, 3),
     )
-    found = transforms.undo(transforms.apply(run)[None], run.rows(slice(known)))
-    assert_allclose(found[0], levels[transforms.depth :])
+    found = transforms.summed(transforms.apply(run)[None], transforms.logs(run)[:known])
+    assert_allclose(transforms.unlog(found)[0], levels[transforms.depth :])

@@ -203,7 +203,7 @@ def spoilt(value):
     [
         (spoilt(np.inf), {}, "'sales' of series has 'inf' for 2000-04"),
         (spoilt("closed"), {}, "'sales' of series has 'closed' for 2000-04"),
-        (spoilt(0.0), {"transform": "log"}, "log of 'sales': it is 0 for 2000-04"),
+        (spoilt(-1.0), {"transform": "log"}, "log of 'sales': it is -1 for 2000-04"),
         (shop(40).assign(rain=np.nan), {}, "Too few values of 'rain'"),
         (shop(40).set_axis(list("aab"), axis=1), {}, "several columns called 'a'"),
         (pd.concat([shop(40), shop(1)]), {}, "2000-01 is on several rows"),

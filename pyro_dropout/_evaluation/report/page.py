@@ -6,7 +6,7 @@ import math
 import os
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,7 +59,7 @@ def write_page(template: str, path: str | os.PathLike[str], **context: Any) -> N
 
 
 def picture(
-    plot: str,
+    plot: str | Callable[..., Any],
     *arguments: Any,
     size: tuple[float, float] = (4.4, 3.0),
     axis: dict[str, str] | None = None,
@@ -70,7 +70,8 @@ def picture(
     with _STYLE_LOCK, matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|.* does not support .* natively")
         figure = Figure(figsize=size, layout="constrained")
-        getattr(plots, plot)(*arguments, **options, ax=figure.subplots()).set(**axis or {})
+        draw = plot if callable(plot) else getattr(plots, plot)
+        draw(*arguments, **options, ax=figure.subplots()).set(**axis or {})
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator")))
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 

@@ -10,12 +10,36 @@ import pandas as pd
 
 from pyro_dropout._evaluation.report.page import Training, write_page
 from pyro_dropout._evaluation.report.scores import QUOTED_LEVEL, Array
+from pyro_dropout.plots._series import plot_season
 
 MOST_FANS = 12
 MOST_LISTED = 300
 MOST_RESPONSES = 6
 LIKELY = 0.5
 TAILS = [(1 - QUOTED_LEVEL) / 2, (1 + QUOTED_LEVEL) / 2]
+
+
+@dataclass(frozen=True)
+class Rolling:
+    """Forecasts of up to `steps` periods from each origin. The arrays are (forecasts, series)."""
+
+    period: int  # of the seasonal naive forecast; with 1 it is the latest value
+    steps: int
+    y: Array
+    naive: Array
+    median: Array
+    lower: Array
+    upper: Array
+
+
+@dataclass(frozen=True)
+class Seasons:
+    """What the season adds to each series: in its units, or in percent if it is `relative`."""
+
+    places: Sequence[str]
+    prob: Array  # (series,), NaN where no season was offered
+    draws: Array  # (draws, places, series)
+    relative: Array  # (series,)
 
 
 @dataclass(frozen=True)
@@ -26,6 +50,7 @@ class Backtest:
     paths: Array  # (draws, periods, series)
     last_value: Array  # (periods, series)
     average: Array  # (series,)
+    rolling: Rolling | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +69,8 @@ class SeriesResults:
     training: Training
     # (target, source): draws of the response, (draws, steps + 1)
     responses: Mapping[tuple[int, int], Array] = field(default_factory=dict)
+    seasons: Seasons | None = None
+    given: Sequence[str] = ()  # the series on whose future values the paths are conditioned
     cautions: Sequence[str] = ()
     notes: Sequence[str] = ()
 
@@ -78,6 +105,9 @@ def write_series_report(results: SeriesResults, path: str | os.PathLike[str]) ->
         ahead=[] if results.index is None else _periods(results.index),
         span=_periods(results.history.index),
         test=None if isinstance(results.backtest, str) else _score(results.backtest, names),
+        rolling=_rolling_score(results.backtest, names),
+        seasons=_seasons(results.seasons, names),
+        plot_season=plot_season,
         quoted_level=QUOTED_LEVEL,
     )
 
@@ -112,28 +142,53 @@ def _forecasts(results: SeriesResults, names: Sequence[str]) -> list[dict[str, A
     return rows
 
 
+def _seasons(seasons: Seasons | None, names: Sequence[str]) -> list[dict[str, Any]]:
+    """A row for each series that was offered a season, the likeliest first."""
+    if seasons is None:
+        return []
+    mean = seasons.draws.mean(0)
+    return [
+        {
+            "name": names[i],
+            "prob": seasons.prob[i],
+            "draws": seasons.draws[..., i],
+            "unit": "%" if seasons.relative[i] else "",
+            "ends": [(seasons.places[k], mean[k, i]) for k in mean[:, i].argsort()[[-1, 0]]],
+        }
+        for i in np.argsort(-seasons.prob.round(2), kind="stable")
+        if not np.isnan(seasons.prob[i])
+    ]
+
+
 def _score(test: Backtest, names: Sequence[str]) -> dict[str, Any]:
     """Errors by series, beside whichever naive forecast did better there."""
-    scored = np.isfinite(test.y) & np.isfinite(test.last_value)
-
-    def rmse(forecast: Array) -> pd.Series:
-        return pd.DataFrame((forecast - test.y) ** 2).where(scored).mean() ** 0.5
-
-    lower, upper = np.quantile(test.paths, TAILS, axis=0)
-    inside = pd.DataFrame((lower <= test.y) & (test.y <= upper), dtype=float).where(scored)
-    table = pd.DataFrame(
-        {
-            "name": names,
-            "rmse": rmse(test.paths.mean(0)),
-            "naive": np.minimum(rmse(test.last_value), rmse(test.average)),
-            "covered": inside.mean(),
-        }
+    y = np.where(np.isfinite(test.last_value), test.y, np.nan)
+    error, *naive = (
+        pd.DataFrame((forecast - y) ** 2).mean() ** 0.5
+        for forecast in (test.paths.mean(0), test.last_value, test.average)
     )
+    bands = np.quantile(test.paths, TAILS, axis=0)
+    return {"periods": len(y), **_compared(names, y, error, np.minimum(*naive), *bands)}
+
+
+def _rolling_score(backtest: Backtest | str, names: Sequence[str]) -> dict[str, Any] | None:
+    if isinstance(backtest, str) or (test := backtest.rolling) is None:
+        return None
+    y = np.where(np.isfinite(test.naive), test.y, np.nan)
+    error, naive = (pd.DataFrame(abs(found - y)).mean() for found in (test.median, test.naive))
+    scores = _compared(names, y, error, naive, test.lower, test.upper)
+    return {"period": test.period, "steps": test.steps, **scores} if scores["rows"] else None
+
+
+def _compared(
+    names: Sequence[str], y: Array, error: Any, naive: Any, lower: Array, upper: Array
+) -> dict[str, Any]:
+    inside = pd.DataFrame((lower <= y) & (y <= upper), dtype=float).where(np.isfinite(y))
+    table = pd.DataFrame({"name": names, "error": error, "naive": naive, "covered": inside.mean()})
     # A constant or absent series has no error to compare with.
-    table = table[table["naive"] > 1e-9 * pd.DataFrame(test.y).abs().max()]
-    table = table.assign(ratio=table["rmse"] / table["naive"])
+    table = table[table["naive"] > 1e-9 * pd.DataFrame(y).abs().max()]
+    table = table.assign(ratio=table["error"] / table["naive"])
     return {
-        "periods": len(test.y),
         "rows": table.to_dict("records"),
         "wins": int((table["ratio"] < 1).sum()),
         "ratio": table["ratio"].median(),

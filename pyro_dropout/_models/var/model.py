@@ -147,10 +147,8 @@ class VAR(TableModel):
             )
         length = len(series)
         exog = series[:, :0] if exog is None else as_tensor(exog).to(series)
-        if exog.shape != (length, self.n_exog):
-            raise ValueError(
-                f"exog must be shaped {(length, self.n_exog)}; got {tuple(exog.shape)}."
-            )
+        if exog.shape != (shape := (length, self.n_features - self.lags * self.n_series)):
+            raise ValueError(f"exog must be shaped {shape}; got {tuple(exog.shape)}.")
         past = [series[self.lags - lag : length - lag] for lag in range(1, self.lags + 1)]
         return torch.cat([*past, exog[self.lags :]], dim=-1), series[self.lags :]
 

@@ -1,0 +1,157 @@
+"""A trend and a season for each series, under masks of their own."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pyro_dropout._core.masks import penalise
+from pyro_dropout._core.moments import Moments
+from pyro_dropout._core.params import assign
+from pyro_dropout._core.protocols import Curvature
+from pyro_dropout._data.design import DenseDesign, Design
+from pyro_dropout._layers.linear import MaskedLinear
+from pyro_dropout._layers.priors import slab_floor
+from pyro_dropout._models.var.model import VAR
+
+#: The rows of the mask "z_terms".
+TREND, SEASON = 0, 1
+
+#: The prior standard deviation of the log of a term's size, which may dwarf the shocks.
+SIZE_SPREAD = 5.0
+
+
+def harmonics(period: int) -> np.ndarray:
+    """Return the cycles a season of each term: 0 for the trend, then 1, 1, 2, 2, ..."""
+    return np.arange(1, period + 1) // 2
+
+
+class TermLinear(MaskedLinear):
+    """A `MaskedLinear` from a trend and a season's sines and cosines to the series.
+
+    Each series has one mask on its trend and one on its whole season. A kept weight of harmonic k
+    has the prior variance ``floor^2 / k + size^2 / k^power``, with the size and the power learned
+    for each series. A sine and its cosine share it, so that no month is special.
+    """
+
+    removed: Tensor
+    offered: Tensor
+    cycles: Tensor
+
+    def __init__(self, removed: np.ndarray, offered: np.ndarray, occam: bool, keep: float) -> None:
+        period, n_series = removed.shape
+        cycles = harmonics(period)
+        super().__init__(
+            "z_terms",
+            period,
+            n_series,
+            occam,
+            bias=False,
+            groups=cycles.clip(max=SEASON),
+            per_weight=True,
+            prior_keep=keep,
+        )
+        buffers = {"removed": removed, "offered": offered, "cycles": cycles.clip(min=1)[:, None]}
+        for name, values in buffers.items():
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float64), persistent=False)
+        if occam:
+            self.log_size = nn.Parameter(torch.zeros(self.prior.shape))
+            self.power = nn.Parameter(torch.ones(n_series))
+
+    def reset_parameters(self) -> None:
+        """Start from what was removed, which the layer then puts back exactly."""
+        super().reset_parameters()
+        assign(self.weight, self.removed)
+        if self.occam:
+            assign(self.log_size, 0.5 * (self.removed_squares() + 0.01).log())
+            assign(self.power, 1.0)
+
+    def removed_squares(self) -> Tensor:
+        """Return the mean square of what was removed, in the mask's shape."""
+        return self._by_mask(self.removed.square())
+
+    def mask_per_input(self, mask: Tensor) -> Tensor:
+        return super().mask_per_input(mask * self.offered)
+
+    def prior_variance(
+        self, inputs: Design, noise_scale: Tensor | float, sample_weight: Tensor | None, **_: Any
+    ) -> Tensor:
+        log_size, power = self.param("log_size"), self.param("power")
+        cost = (log_size / SIZE_SPREAD).square().sum() + (power - 1).square().sum()
+        penalise("z_terms_hyperprior", 0.5 * cost, hyperprior=True)
+        # Twice the lags' floor: at theirs, chance alone would give many series a weak season.
+        floor = 2 * slab_floor(noise_scale, self.n_rows or len(inputs), 1.0)
+        free = 2 * self.groups.spread(log_size) - power * self.cycles.log()
+        return floor**2 / self.cycles + free.exp()
+
+    def curvature(
+        self, keep_prob: Tensor, squares: Tensor, n_rows: float, information: Tensor | float
+    ) -> Curvature:
+        curvature = super().curvature(keep_prob, squares, n_rows, information)
+        if self.occam:
+            keep = self.mask_per_input(keep_prob)
+            curvature[self.log_size] = 2 * self._by_mask(keep) + SIZE_SPREAD**-2
+            curvature[self.power] = 0.5 * (keep * self.cycles.log().square()).sum(0) + 1
+        return curvature
+
+    def _by_mask(self, values: Tensor) -> Tensor:
+        return values.new_zeros(self.prior.shape).index_add(0, self.groups.index, values)
+
+
+class SeasonalVAR(VAR):
+    """A `VAR` whose series may each have a trend and a season.
+
+    ::
+
+        z_terms ~ Bernoulli(1/2)                                            site "z_terms"
+        y_t = b + (z_terms * S) @ d_t + sum_k (z_k * A_k) @ u_{t-k} + B @ exog_t + shock_t
+
+    The terms d_t follow `exog` in the columns of x. The lags read u_t = y_t - P @ d_t, where P is
+    a first estimate of S, so that one series' past cannot stand in for another's season. The
+    outcome is u_t too, and the predictor subtracts P @ d_t to match.
+
+    Parameters
+    ----------
+    removed : array, shape (period, n_series)
+        P. With a period of 1 there is only the trend.
+    offered : array of bool, shape (1 or 2, n_series)
+        Which series may have a trend, and which a season.
+    **arguments
+        Those of `VAR`.
+    """
+
+    def __init__(self, removed: np.ndarray, offered: np.ndarray, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        keep = 1.0 if self.linear.prior.keeps_all else 0.5
+        self.terms = TermLinear(removed, offered, self.occam, keep)
+        self.n_features += self.terms.n_in
+
+    def predictor(self, x: Design, sample_weight: Tensor | None) -> Moments:
+        lagged, terms = self._split(x)
+        f = super().predictor(lagged, sample_weight)
+        added = self.terms(terms, noise_scale=self.likelihood.scales())
+        return f + added.shift(-terms.times(self.terms.removed))
+
+    def initialize(self, x: Design, y: Tensor, **rows: Any) -> None:
+        super().initialize(self._split(x)[0], y, **rows)
+
+    def curvature(
+        self, x: Design, y: Tensor, **rows: Any
+    ) -> Callable[[Mapping[str, Tensor]], Curvature]:
+        lagged, terms = self._split(x)
+        of_lags = super().curvature(lagged, y, **rows)
+        sums = self._sums(terms, rows.get("sample_weight"))
+
+        def at(keep_prob: Mapping[str, Tensor]) -> Curvature:
+            of_terms = self.terms.curvature(
+                keep_prob["z_terms"], *sums, self.likelihood.information()
+            )
+            return {**of_lags(keep_prob), **of_terms}
+
+        return at
+
+    def _split(self, x: Any) -> tuple[Design, Design]:
+        width = self.linear.n_in
+        return DenseDesign(x.values[:, :width]), DenseDesign(x.values[:, width:])

@@ -1,0 +1,126 @@
+"""Quick regressions of one series on its own past, a trend and a season.
+
+They settle what must be known before the model can be fitted: in which forms to put a series, and
+what to remove from it before it serves as an input. They make no forecast and no finding.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+SHORT_LAGS = 4
+
+
+@dataclass(frozen=True)
+class Screen:
+    """The rows of all runs of one series. `past` is NaN where a lag reaches before its run."""
+
+    values: np.ndarray  # (rows,)
+    known: np.ndarray  # (rows, inputs): an intercept, and the exogenous inputs
+    terms: np.ndarray  # (rows, terms): a trend and then a season's harmonics, zero if not offered
+    past: np.ndarray  # (rows, lags)
+    n_short: int  # So many of the lags are the latest. The others are a season old.
+
+    @classmethod
+    def of(
+        cls,
+        runs: Sequence[np.ndarray],
+        exog: np.ndarray,
+        terms: np.ndarray,
+        lags: int,
+        period: int = 1,
+    ) -> "Screen":
+        values = np.concatenate(runs)  # A difference can leave none.
+        values = values - np.nansum(values) / max((~np.isnan(values)).sum(), 1)
+        # A gap among the lags takes the last departure from the season.
+        usual = np.column_stack([np.ones(len(values)), terms])
+        usual = usual @ _least_squares(usual, values)
+        run = np.repeat(np.arange(len(runs)), list(map(len, runs)))
+        filled = (pd.Series(values - usual).groupby(run).ffill() + usual).groupby(run)
+        short = range(1, min(lags, SHORT_LAGS) + 1)
+        old = [lag for lag in (period, period + 1) if len(short) < lag <= lags]
+        past = np.column_stack([filled.shift(lag) for lag in (*short, *old)])
+        known = np.column_stack([np.ones(len(values)), np.nan_to_num(exog)])
+        return cls(values, known, terms, past, len(short))
+
+    def without_trend(self) -> "Screen":
+        return replace(self, terms=self.terms * (np.arange(self.terms.shape[1]) > 0))
+
+    def usable(self) -> np.ndarray:
+        """Return the rows that have a value and all its lags."""
+        return ~np.isnan(self.values + self.past.sum(1))
+
+    def evidence(self, rows: np.ndarray) -> float:
+        """Return the best regression's log-likelihood of these rows, less Akaike's penalty."""
+        count = rows.sum()
+        best = -np.inf
+        for old in {0, self.past.shape[1] - self.n_short}:
+            for _, fit, size in self._regressions(rows, old):
+                penalty = size * count / np.maximum(count - size - 1, 1e-9)
+                best = max(best, (fit - penalty).max())
+        return best
+
+    def season_gain(self, rows: np.ndarray) -> float:
+        """Return the evidence for a fixed season.
+
+        Lags of a whole season are left out, since they also help in seasonally adjusted series.
+        """
+        count = min(self.n_short, self.terms.shape[1] - 1)
+        recent = replace(self, past=self.past[:, :count], n_short=count)
+        return recent.evidence(rows) - replace(recent, terms=self.terms[:, :1]).evidence(rows)
+
+    def returns(self, rows: np.ndarray) -> float:
+        """Return the rows times one less the slope on the last value: Dickey & Fuller's statistic.
+
+        It counts how often a departure from the terms could have died away.
+        """
+        design = np.column_stack([self.past[:, 0], self.terms, self.known])[rows]
+        norm = np.linalg.norm(design, axis=0).clip(min=1e-150)
+        return rows.sum() * (1 - _least_squares(design / norm, self.values[rows])[0] / norm[0])
+
+    def pattern(self) -> np.ndarray:
+        """Return the terms' weights by least squares, on the subset of them that BIC prefers."""
+        rows = ~np.isnan(self.values + self.past[:, : self.n_short].sum(1))
+        count, best, chosen = rows.sum(), -np.inf, np.zeros(self.terms.shape[1], bool)
+        for subset, fit, size in self._regressions(rows, 0) if count else ():
+            score = (fit - 0.5 * size * np.log(count))[3 * size <= 2 * count].max(initial=-np.inf)
+            if score > best:
+                best, chosen = score, subset
+        design = np.column_stack([self.terms * chosen, self.known[:, 0]])
+        return _least_squares(design, self.values)[:-1] * chosen
+
+    def _regressions(
+        self, rows: np.ndarray, old: int
+    ) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """For each subset of the terms, return it, and for 0, 1, ... short lags beside `old` ones
+        the log-likelihood and the number of parameters.
+        """
+        short, seasonal = np.split(self.past[:, : self.n_short + old], [self.n_short], axis=1)
+        columns = np.column_stack([self.terms, self.known, seasonal, short, self.values])[rows]
+        gram, count = columns.T @ columns, len(columns)
+        norm = np.sqrt(gram.diagonal()).clip(min=1e-150)
+        # The ridge bounds the evidence of an exact fit, and lets columns repeat each other.
+        gram = gram / norm / norm[:, None] + 1e-10 * np.eye(len(gram))
+        found = []
+        for chosen in self._subsets():
+            used = np.r_[chosen, np.ones(len(gram) - len(chosen), bool)]
+            root = np.linalg.cholesky(gram[used][:, used])
+            left = np.cumsum(root[-1, ::-1] ** 2)[self.n_short :: -1]
+            fit = -count * (0.5 * np.log(left / count) + np.log(norm[-1]))
+            found.append((chosen, fit, used.sum() - np.arange(self.n_short, -1, -1)))
+        return found
+
+    def _subsets(self) -> np.ndarray:
+        """With and without the trend, a season's first 0, 1, 2, 4, ... harmonics."""
+        place = np.arange(self.terms.shape[1])
+        counts = [0, *2 ** np.arange(1, len(place).bit_length() + 1)]
+        subsets = [(place <= n) & (place >= start) for n, start in product(counts, (0, 1))]
+        return np.unique(np.array(subsets) & self.terms.any(0), axis=0)
+
+
+def _least_squares(design: np.ndarray, values: np.ndarray) -> np.ndarray:
+    seen = ~np.isnan(values)
+    return np.linalg.lstsq(design[seen].T @ design[seen], values[seen] @ design[seen], 1e-10)[0]
