@@ -20,6 +20,7 @@ from pyro_dropout._series.reading import (
     read_run,
     read_runs,
     split_runs,
+    without_codes,
 )
 from pyro_dropout._series.results import Forecast
 from pyro_dropout._series.seasons import check_clock
@@ -66,6 +67,7 @@ class SeriesFit:
             return self.run
         units, lags, what = self.system.units, self.system.model.lags, ("history", "exog_history")
         run = read_run(history, exog, units.names, units.inputs, notices, what, self.run.calendar)
+        (run,) = without_codes([run], units.names, units.inputs, notices)
         if units.pattern is not None:
             notices.caution(check_clock(run, self.run, "history"))
         recent = units.standard(self.system.recent(run))

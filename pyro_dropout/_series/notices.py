@@ -19,7 +19,7 @@ UNSTABLE = 0.01
 
 FEWEST_ROWS, FEW_ROWS = 3, 10
 
-#: A value is extreme at so many usual errors, if it also holds this share of the squared errors.
+#: Values are extreme at so many usual errors, if they also hold this share of the squared errors.
 EXTREME, EXTREME_SHARE = 20.0, 0.3
 
 #: The chance that series without a season get a warning of one.
@@ -93,7 +93,7 @@ def what_was_done(
 def odd_columns(
     runs: Sequence[Run], standard: Sequence[Standard], units: Units, notices: Notices
 ) -> None:
-    """Name columns that look like parts of a date, and single values that swamp a series."""
+    """Name columns that look like parts of a date, and values that swamp a series."""
     names = units.names
     whole = (np.nan_to_num(np.concatenate([run.levels for run in runs])) % 1 == 0).all(0)
     if (timed := whole & [names_time(label) for label in names.labels]).any():
@@ -106,13 +106,15 @@ def odd_columns(
     rows = [(run, row) for run in runs for row in range(units.transforms.depth + 1, len(run.index))]
     for column in np.flatnonzero(units.series.varies & ~mostly_still(runs, units)):
         seen = errors[~np.isnan(errors[:, column]), column]
-        if len(seen) < FEW_ROWS or seen.max() ** 2 < EXTREME_SHARE * (seen**2).sum():
+        if len(seen) < FEW_ROWS:
             continue
-        if seen.max() > EXTREME * np.quantile(seen, 0.9) / 1.645:
+        far = seen[seen > EXTREME * np.quantile(seen, 0.9) / 1.645]
+        if (far**2).sum() > EXTREME_SHARE * (seen**2).sum():
             run, row = rows[np.nanargmax(errors[:, column])]
             notices.caution(
-                f"{names.labels[column]!r} has an extreme value {where(run.index, row)}, which can "
-                "hide its edges or make false ones. If it is an error or a one-off, set it to NaN."
+                f"{names.labels[column]!r} has an extreme value {where(run.index, row)}, "
+                f"{run.levels[row, column]:.10g}. Such values can hide its edges or make false "
+                "ones. If they are errors or one-offs, set them to NaN."
             )
 
 

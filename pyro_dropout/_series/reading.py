@@ -1,7 +1,7 @@
 """Series as people hold them, turned into arrays with one row for each period."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,10 @@ from pyro_dropout._core.notices import Notices
 from pyro_dropout._core.words import listing
 from pyro_dropout._data.cells import to_numbers
 from pyro_dropout._data.dates import Calendar, is_dated, label_texts, rows_at, with_dates
+from pyro_dropout._data.extremes import described
 from pyro_dropout._data.frames import plain_table
 from pyro_dropout._data.spacing import arrange
+from pyro_dropout._series.extremes import find_codes
 
 
 @dataclass(frozen=True)
@@ -100,11 +102,30 @@ def read_runs(
     """Read the runs of `split_runs`, which must all bring the exogenous inputs."""
     if len(inputs) and any(exog is None for _, exog in pairs):
         raise ValueError(f"exog is needed for every run, with the columns {inputs.listed()}.")
-    if len(pairs) == 1:
-        return [read_run(*pairs[0], names, inputs, notices)]
+    what = [(f"run {k}", f"the exog of run {k}") for k in range(len(pairs))]
+    runs = [
+        read_run(*pair, names, inputs, notices, words if pairs[1:] else ("series", "exog"))
+        for pair, words in zip(pairs, what, strict=True)
+    ]
+    return without_codes(runs, names, inputs, notices)
+
+
+def without_codes(runs: list[Run], names: Columns, inputs: Columns, notices: Notices) -> list[Run]:
+    """Make cells like 99999 missing. Exogenous inputs have no gaps, and get their median."""
+    values = np.concatenate([np.c_[run.levels, run.exog] for run in runs])
+    codes, labels = find_codes(values), [*names.labels, *inputs.labels]
+    for j in np.flatnonzero(codes.any(0)):
+        is_series, rows = j < len(names), codes[:, j]
+        notices.caution(
+            f"{labels[j]!r} has {described(values[rows, j])}, "
+            f"{'taken as missing' if is_series else 'replaced by its median'}. If that is real, "
+            "take the column's logarithm first."
+        )
+        values[rows, j] = np.nan if is_series else np.nanmedian(values[:, j])
+    parts = np.split(values, np.cumsum([len(run.levels) for run in runs[:-1]], dtype=int))
     return [
-        read_run(*pair, names, inputs, notices, (f"run {k}", f"the exog of run {k}"))
-        for k, pair in enumerate(pairs)
+        replace(run, levels=part[:, : len(names)], exog=part[:, len(names) :])
+        for run, part in zip(runs, parts, strict=True)
     ]
 
 
@@ -128,7 +149,7 @@ def read_run(
     names: Columns,
     inputs: Columns,
     notices: Notices,
-    what: Sequence[str] = ("series", "exog"),
+    what: Sequence[str],
     fitted: Calendar | None = None,
 ) -> Run:
     """Read one run. Exogenous inputs that are not given come back as NaN."""

@@ -10,6 +10,7 @@ from pyro_dropout import DropoutVAR, load
 from pyro_dropout._core.notices import Notices
 from pyro_dropout._data.dates import with_dates
 from pyro_dropout._data.spacing import arrange
+from pyro_dropout._series.extremes import find_codes
 from pyro_dropout._series.reading import Columns, read_run
 from tests.series.made_up import SHOP, noise, promoted, shop
 from tests.series.test_dates_and_transforms import CALENDARS
@@ -128,10 +129,43 @@ def test_a_gap_before_the_last_value_does_not_throw_the_slope_off():
 def test_one_extreme_value_is_named_and_the_advice_works():
     series = shop()
     series.iloc[100, 0] *= 20
-    with pytest.warns(UserWarning, match="'orders' has an extreme value for 2008-05"):
+    with pytest.warns(UserWarning, match="'orders' has an extreme value, 1013.7.* as missing"):
+        assert_allclose(DropoutVAR(2).fit(series).coefs_, SHOP, atol=0.25)
+    series.iloc[100, 0] /= 5
+    with pytest.warns(UserWarning, match="'orders' has an extreme value for 2008-05, 202.7"):
         DropoutVAR(2).fit(series)
     series.iloc[100, 0] = np.nan
     assert_allclose(DropoutVAR(2).fit(series).coefs_, SHOP, atol=0.25)
+
+
+@pytest.mark.parametrize("codes", [[99999] * 2, [-999] * 5, [99999, -88888, 1e7]])
+def test_codes_are_named_and_give_the_fit_that_gaps_give(codes):
+    coded, gaps, rows = shop(), shop(), [-1, 40, 100, 41, 150][: len(codes)]
+    coded.iloc[rows, 0], gaps.iloc[rows, 0] = codes, np.nan
+    with pytest.warns(UserWarning, match=f"'orders' has an extreme value, .*{codes[0]}.* missing"):
+        var = DropoutVAR(2).fit(coded)
+    clean = DropoutVAR(2).fit(gaps)
+    assert_allclose(var.coefs_, clean.coefs_)
+    assert_allclose(var.coefs_, SHOP, atol=0.25)
+    with pytest.warns(UserWarning, match="taken as missing"):
+        assert_allclose(var.forecast(2, coded).paths, clean.forecast(2, gaps).paths)
+
+
+def test_codes_do_not_hide_an_exogenous_input():
+    rng = np.random.default_rng(0)
+    price = pd.DataFrame({"price": rng.normal(size=200)})
+    sales = (2 * price["price"] + rng.normal(size=200)).rename("sales")
+    price.iloc[[20, 90]] = 99999
+    with pytest.warns(UserWarning, match="'price' has an extreme value, 99999, in 2 rows"):
+        var = DropoutVAR(1).fit(sales, exog=price)
+    ends = [var.forecast(1, exog_future=[[at]]).paths.mean() for at in (0, 1)]
+    assert ends[1] - ends[0] == pytest.approx(2, abs=0.2)
+
+
+def test_a_real_shock_that_dies_away_is_kept():
+    values = np.random.default_rng(0).normal(size=(200, 1))
+    values[100:103, 0] += [4000, 2000, 1000]
+    assert not find_codes(values).any()
 
 
 @pytest.mark.parametrize("mask", ["target", "source"])
