@@ -1,4 +1,5 @@
 import matplotlib
+import numpy as np
 import pyro
 import pytest
 import torch
@@ -14,3 +15,8 @@ settings.load_profile("seeded")
 def fresh_pyro():
     pyro.clear_param_store()
     pyro.set_rng_seed(0)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

@@ -28,6 +28,18 @@ TABLES: dict[str, list[tuple[str, dict[str, Any]]]] = {
         for guide in GUIDES
         for n_rows, n_columns in SIZES
     ],
+    "classes": [
+        *(
+            ("cliffs.classes", {"count": k, "n_rows": n, "n_columns": p, "peer": k < 20})
+            for k, n, p in [(14, 6000, 24), (26, 20_000, 20), (100, 20_000, 20)]
+        ),
+        ("cliffs.digits", {}),
+    ],
+    "arviz": [
+        ("cliffs.arviz", {"n_rows": n, "n_columns": p, "draws": draws})
+        for n, p, draws in [(200_000, 20, 300), (200, 20_000, 1000)]
+    ],
+    "intervals": [("cliffs.intervals", {})],
     "sparse": [
         ("sparse.sparse", {"method": method})
         for method in ('guide="for"', "default", "liblinear lasso", "liblinear ridge")

@@ -72,14 +72,27 @@ class Workers:
             raise ValueError(fault)
 
     def _exchange(self, collective: Callable[..., Any], tensor: Tensor, *args: Any) -> Tensor:
+        carried = tensor.to(_carrier(dist.get_backend_config(), tensor.device))
         try:
-            collective(tensor, *args)
+            collective(carried, *args)
         except RuntimeError as error:
             raise RuntimeError(
                 f"Worker {self.rank} of {self.size} lost contact with another, which has ended or "
                 "stopped answering. Start the job again; with checkpoint= it resumes."
             ) from error
-        return tensor
+        return tensor.copy_(carried)
+
+
+def _carrier(backends: str, own: torch.device) -> torch.device:
+    """Return a device on which the group can exchange a tensor that is on `own`.
+
+    >>> _carrier("cuda:nccl", torch.device("cpu")).type
+    'cuda'
+    >>> _carrier("cpu:gloo,cuda:nccl", torch.device("cpu")).type
+    'cpu'
+    """
+    kinds = [entry.split(":")[0] for entry in backends.split(",")]
+    return own if own.type in kinds else torch.device(kinds[0])
 
 
 def cut(span: slice, size: int) -> list[slice]:

@@ -28,15 +28,18 @@ UNDERCONFIDENT, REPEATS = 1.3, 8
 
 
 def calibrated(member: Member, task: Task) -> tuple[Member, float]:
-    """Return a dense member with its logits rescaled, and the nats gained on left-out rows."""
+    """Return a dense member with its logits rescaled, and the nats gained on left-out rows.
+
+    The task is the one that it was fitted to, after any rotation.
+    """
     applies = task.likelihood.link == "logit" and not member.model.linear.groups.has_unmasked
-    if not (applies and is_worthwhile(member, task)):
+    if not (applies and member.components and is_worthwhile(member, task)):
         return member, 0.0
     factor, best, before = _best_factor(left_out(member, task), task)
-    if factor > UNDERCONFIDENT and task.x.shape[1] > len(task.y):
+    if factor > UNDERCONFIDENT and len(member.components.directions) > len(task.y):
         options = {**task.options, "tol": 1e-5}
         repeated = replace(task, sample_weight=task.weight * REPEATS, options=options)
-        bolder = replace(fit_dense(repeated), weight=member.weight)
+        bolder = replace(fit_dense(repeated, member.components), weight=member.weight)
         bolder.posterior.elbo = member.posterior.elbo  # Its own is that of other data.
         its_factor, score, _ = _best_factor(left_out(bolder, repeated), task)
         if score > best + 1:

@@ -54,11 +54,10 @@ class Components:
         is_wide = rest.shape[1] > rest.shape[0]
         squares, vectors = torch.linalg.eigh(rest @ rest.T if is_wide else rest.T @ rest)
         real = squares > squares[-1] * 16 * torch.finfo(squares.dtype).eps
-        directions = vectors[:, real]
-        if is_wide:
-            directions = rest.T @ (directions / squares[real].sqrt())
-        directions = directions * ~unmasked[:, None]
-        scores = (rest @ directions).div_(root.clamp(min=1e-30))  # A stream keeps rows of weight 0.
+        vectors, sizes = vectors[:, real], squares[real].sqrt()
+        directions = (rest.T @ (vectors / sizes) if is_wide else vectors) * ~unmasked[:, None]
+        scores = vectors * sizes if is_wide else rest @ directions
+        scores = (scores / root).masked_fill_(root == 0, 0)  # A stream keeps rows of weight 0.
         inputs = torch.cat([kept, scores, torch.zeros_like(root)], dim=1)
         return cls(unmasked, directions, slopes @ directions), DenseDesign(inputs)
 

@@ -19,7 +19,7 @@ from pyro_dropout._ensemble.mixture import Mixture
 from pyro_dropout._inference.posterior import draw
 from pyro_dropout._inference.sampling.sampled import Sampled
 
-_CELLS_PER_PASS = 4_000_000
+_CELLS_PER_PASS = 1_000_000
 
 
 def draw_mixture(
@@ -59,7 +59,8 @@ def draw_mixture(
                 )
             for name, values in passes if len(places) else ():
                 if name not in result:
-                    result[name] = np.empty((num_samples, *values.shape[1:]))
+                    kind = bool if name == "z" else float
+                    result[name] = np.empty((num_samples, *values.shape[1:]), kind)
                 result[name][places[done[name] :][: len(values)]] = values.detach().cpu().numpy()
                 done[name] += len(values)
     return result
@@ -69,8 +70,8 @@ def prior_masks(member: Member, x: Design, num_samples: int, seed: int) -> np.nd
     """Draw the masks of the inputs from the prior, shaped ``(num_samples, n_masks)``."""
     with member.posterior.replay(seed):
         passes = draw(member.posterior, (x.rows(slice(1)),), {}, num_samples, prior=True)
-        masks = torch.cat([draws.latent["z"] for draws in passes])
-    return (masks.amax(-1) if masks.dim() > 2 else masks).cpu().numpy()
+        masks = torch.cat([draws.latent["z"].bool() for draws in passes])
+    return (masks.any(-1) if masks.dim() > 2 else masks).cpu().numpy()
 
 
 def _uncertain_intercept(member: Member, n_fitted: float | None) -> AbstractContextManager[Any]:

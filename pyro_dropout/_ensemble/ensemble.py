@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 from pyro_dropout._ensemble.calibration import calibrated
-from pyro_dropout._ensemble.linear import fit_dense, fit_single, fit_sparse
+from pyro_dropout._ensemble.linear import fit_dense, fit_single, fit_sparse, rotated
 from pyro_dropout._ensemble.member import Member
 from pyro_dropout._ensemble.text import FITS, held_out_shares, is_text
 from pyro_dropout._tables.task import Task
@@ -23,12 +23,13 @@ def fit_linear(task: Task, guide: Any) -> list[Member]:
 
 def _by_bounds(task: Task) -> list[Member]:
     """Half of the prior is on the dense fit."""
-    dense = fit_dense(task)
+    turned, components = rotated(task)
+    dense = fit_dense(turned, components)
     sparse = fit_sparse(task, rival=dense.posterior.elbo)
     dense.weight = sum(member.weight for member in sparse)
     bounds = [member.posterior.elbo for member in (*sparse, dense)]
     if bounds[-1] > max(bounds) - 2.5 * _temperature(task):  # Else it has too little weight.
-        dense, gain = calibrated(dense, task)
+        dense, gain = calibrated(dense, turned)
         bounds[-1] += gain
     return reweighed([*sparse, dense], bounds, task)
 

@@ -32,13 +32,14 @@ def is_worthwhile(dense: Member, task: Task) -> bool:
 def left_out(member: Member, task: Task, leaving: Tensor | None = None) -> Any:
     """Return each row's distribution given the others, by one Newton step away from a dense fit.
 
+    The task holds the fit's own inputs, after any rotation.
     `leaving` is the weight that goes out with a row. By default it goes with all its repeats,
     which could otherwise vouch for each other.
     """
-    layer, x = member.model.linear, member.inputs(task.x)
+    layer, x = member.model.linear, task.x
     fn = replace(member, components=None, padding=0).observation(x, task.offset)
     curvature = derivatives(fn, task.y, task.weight)[1]
-    inputs = x.columns(torch.arange(layer.n_in, device=x.device))
+    inputs = x.columns(torch.arange(layer.n_in, device=x.device)).double()
     precision = (1 / layer.prior_variance(x, 0, None)).expand(layer.n_in, 1)[:, 0]
     if layer.bias is not None:
         inputs = torch.cat([inputs, inputs.new_ones(len(x), 1)], dim=1)
@@ -65,7 +66,8 @@ def dense_share(sampled: Member, dense: Member, task: Task) -> float:
     """Return the posterior mean of the dense member's share in a mixture for left-out rows."""
     leaving, fn = task.weight.clamp(max=1), sampled.observation(task.x, task.offset)
     # Doubt about the masks can make a row's variance exceed its noise, as no Gaussian's does.
-    both = _without(fn, fn.f.var, task.y, leaving, 0.02), left_out(dense, task, leaving)
+    turned = replace(task, x=dense.inputs(task.x))
+    both = _without(fn, fn.f.var, task.y, leaving, 0.02), left_out(dense, turned, leaving)
     own, other = (part.log_density(task.y).cpu().numpy() for part in both)
     mixed = np.logaddexp(np.log1p(-_SHARES)[:, None] + own, np.log(_SHARES)[:, None] + other)
     return float(softmax(mixed @ task.weight.cpu().numpy()) @ _SHARES)

@@ -112,13 +112,17 @@ def _rank_masks(task: Task) -> Tensor:
     return strength.argsort(stable=True).argsort()
 
 
-def fit_dense(task: Task) -> Member:
-    """Keep everything: a ridge whose penalty is learned, on principal components if affordable."""
-    unmasked, components = task.groups < 0, None
-    if Components.are_affordable(task.x):
-        components, x = Components.learn(task.x, task.weight, unmasked)
-        task = replace(task, x=x, groups=components.groups(), slabs=None, variance=None)
+def rotated(task: Task) -> tuple[Task, Components | None]:
+    """Return the task of a dense fit, on principal components if they are affordable."""
     task = replace(task, prior_keep=torch.ones(()))
+    if not Components.are_affordable(task.x):
+        return task, None
+    components, x = Components.learn(task.x, task.weight, task.groups < 0)
+    return replace(task, x=x, groups=components.groups(), slabs=None, variance=None), components
+
+
+def fit_dense(task: Task, components: Components | None) -> Member:
+    """Keep everything: a ridge whose penalty is learned. It takes what `rotated` returns."""
     model = build(task)
     model.initialize(task.x, task.y, **task.per_row, keep_prob=1.0)
     posterior = task.fit(model, FixedGuide(model, 1.0), warm_start=True)

@@ -14,7 +14,7 @@ from pyro_dropout._ensemble.added import Added, Offset
 from pyro_dropout._ensemble.components import Components
 from pyro_dropout._inference.posterior import Posterior, outcome_sites
 from pyro_dropout._inference.sampling.sampled import Sampled
-from pyro_dropout._models.glm import GLM, MAX_JOINT_CLASSES
+from pyro_dropout._models.glm import GLM
 from pyro_dropout.likelihoods._observation import Observation
 
 #: Draws of masks and weights behind the predictions of a model with no Gaussian predictor.
@@ -56,8 +56,7 @@ class Member:
         """Return the distribution of y; for a network, with draws on a first axis."""
         posterior = self.posterior
         if self.sampled is not None:
-            is_joint = self.model.likelihood.joint and self.model.linear.n_out <= MAX_JOINT_CLASSES
-            lean = None
+            is_joint, lean = self.model._has_covariance, None
             if isinstance(offset, Added):
                 lean, offset = offset.lean(), offset.with_doubt()
             return self.at(self.sampled.predictor(x, covariance=is_joint, lean=lean), offset)

@@ -17,7 +17,8 @@ from pyro_dropout._ensemble.roots import real_root, whole_root
 #: A member with less weight than this is not worth its time or its room in a file.
 NEGLIGIBLE = 1e-4
 
-#: Rows in one pass, for linear models and for networks. Each row takes many points or draws.
+#: Rows in one pass, for linear models and for networks, with up to 8 outputs.
+#: Each row takes many points or draws.
 _ROWS_PER_PASS = {True: 4096, False: 512}
 
 _Parts = list[tuple[float, Any]]
@@ -92,7 +93,8 @@ class Mixture:
 
     def passes(self, x: Design, offset: Offset) -> Iterator[tuple[slice, _Parts]]:
         """Yield runs of rows, with each member's weight and distribution of y."""
-        step = _ROWS_PER_PASS[self.is_linear]
+        width = self.members[0].model.likelihood.n_outputs
+        step = max(_ROWS_PER_PASS[self.is_linear] // -(-width // 8), 1)
         for start in range(0, len(x), step):
             rows = slice(start, start + step)
             part, shift = x.rows(rows), None if offset is None else offset[rows]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pyro_dropout._ensemble.calibration import calibrated
-from pyro_dropout._ensemble.linear import fit_dense, fit_dropout, fit_sparse
+from pyro_dropout._ensemble.linear import fit_dense, fit_dropout, fit_sparse, rotated
 from pyro_dropout._ensemble.member import Member
 from pyro_dropout._ensemble.mixture import Mixture
 from pyro_dropout._tables.task import Task
@@ -21,9 +21,15 @@ RIDGE = 0.01
 HELD_OUT_SHARE = 0.2
 MAX_HELD_OUT = 5000
 
+
+def _fit_calibrated(task: Task) -> Member:
+    task, components = rotated(task)
+    return calibrated(fit_dense(task, components), task)[0]
+
+
 #: The fits that keep every column, by kind.
 FITS: dict[str, Callable[[Task], Member]] = {
-    "dense": lambda task: calibrated(fit_dense(task), task)[0],
+    "dense": _fit_calibrated,
     "dropout": lambda task: fit_dropout(task, RIDGE),
 }
 

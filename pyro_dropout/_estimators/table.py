@@ -383,7 +383,8 @@ class TableEstimator(Estimator[TableFit]):
         X, y, sample_weight, offset
             As for `fit`. A weight multiplies its row's log-likelihood.
         num_samples : int
-            The result holds three numbers for each draw and row.
+            The result holds three numbers for each draw and row, and four for each draw and
+            input. More than 8 GB is refused.
         held_out : bool
             Whether these rows took no part in the fit. LOO cannot see that weights were fitted as
             points, as with ``occam=False``, so such a model exports its pointwise log-likelihood

@@ -17,6 +17,8 @@ from pyro_dropout._selection.joint import any_kept
 from pyro_dropout._tables.columns import as_table
 from pyro_dropout._tables.rows import per_row, read_weights
 
+MOST_BYTES = 8 * 10**9
+
 
 class UserData(NamedTuple):
     """The user's data. `outcomes` is y as (rows, targets), with classes as their positions."""
@@ -78,6 +80,7 @@ def to_arviz(fit: TableFit, data: UserData, count: int, held_out: bool, seed: in
         fit = replace(fit, members=[replace(fit.members[0], weight=1, sampled=sampled)], shift=None)
     encoding, target = fit.encoding, fit.encoding.target
     rows, rng = np.flatnonzero(data.weight), np.random.default_rng(seed)
+    _check_size(fit, len(rows), count)
     posterior, prior = (
         simulate(fit, data, rows, count, rng, prior=p, held_out=held_out) for p in (False, True)
     )
@@ -111,13 +114,13 @@ def to_arviz(fit: TableFit, data: UserData, count: int, held_out: bool, seed: in
 
     def outcomes(values: np.ndarray) -> dict[str, np.ndarray]:
         if data.outcomes.dtype.kind == "i":  # A prior's counts can be of any size.
-            values = np.nan_to_num(values, copy=False).clip(0, 2**62).astype(np.int64)
+            for draw in values:  # In place, since the array may take gigabytes.
+                draw.view(np.int64)[:] = np.nan_to_num(draw).clip(0, 2**62).astype(np.int64)
+            values = values.view(np.int64)
         return {"y": target.squeeze(values)}
 
     log_likelihood = posterior["log_likelihood"]
-    log_likelihood -= np.log(
-        target.units.scale
-    ).sum()  # The change of variables to the user's units.
+    log_likelihood -= np.log(target.units.scale).sum()  # The change to the user's units.
     log_likelihood *= data.weight[rows]
     is_time = target.likelihood.outcome == "time"
     several = ["target"] * (len(target.names) > 1)
@@ -155,6 +158,18 @@ def to_arviz(fit: TableFit, data: UserData, count: int, held_out: bool, seed: in
         dims=dims,
         coords=coords,
     )
+
+
+def _check_size(fit: TableFit, n_rows: int, count: int) -> None:
+    encoding = fit.encoding
+    weights = encoding.columns.terms.n_plain * encoding.target.likelihood.n_outputs
+    numbers = (1 + 2 * len(encoding.target.names)) * n_rows + 2 * (len(fit.keep_prob) + weights)
+    if (size := 8 * numbers * count) > MOST_BYTES:
+        raise ValueError(
+            f"{count:,} draws for {n_rows:,} rows would take {size / 1e9:.1f} GB, and the limit is "
+            f"{MOST_BYTES / 1e9:g} GB. Pass num_samples={MOST_BYTES // (8 * numbers)} or less, or "
+            "fewer rows."
+        )
 
 
 def _random_effects(fit: TableFit, draws: Any) -> dict[str, tuple[np.ndarray, pd.Index]]:

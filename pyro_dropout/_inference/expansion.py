@@ -23,8 +23,7 @@ def derivatives(observation: Any, y: Tensor, row_weight: Tensor) -> tuple[Tensor
     likelihood, f, weight = observation.likelihood, observation.f, row_weight[:, None]
     y, var = y.reshape(len(y), -1), f.variance()
     slope, curvature = f.mean.new_empty(2, *f.mean.shape)
-    for start in range(0, len(y), _ROWS_PER_BLOCK):
-        rows = slice(start, start + _ROWS_PER_BLOCK)
+    for rows in cut(slice(0, len(y)), max(_ROWS_PER_BLOCK // slope.shape[1], 256)):
         leaves = [values[rows].clone().requires_grad_() for values in (f.mean, var)]
         part = Moments(leaves[0], leaves[1], None if f.cov is None else f.cov[rows])
         with torch.enable_grad():
@@ -32,7 +31,8 @@ def derivatives(observation: Any, y: Tensor, row_weight: Tensor) -> tuple[Tensor
             slope[rows], by_var = torch.autograd.grad(total, leaves, materialize_grads=True)
         if likelihood.joint:
             # The diagonal that acts as the softmax's Hessian does on logits that sum to zero.
-            prob, size = likelihood.predictive_mean(part, *observation.noise), slope.shape[1]
+            size = slope.shape[1]
+            prob = (y[rows] == torch.arange(size, device=y.device)).to(slope) - slope[rows]
             curvature[rows] = prob * (1 - prob) * size / (size - 1)
         else:
             curvature[rows] = -2 * by_var  # Price's theorem.

@@ -111,8 +111,14 @@ class GLM(TableModel):
             x,
             noise_scale=self.likelihood.noise_scale(),
             sample_weight=sample_weight,
-            covariance=self.likelihood.joint and self.linear.n_out <= MAX_JOINT_CLASSES,
+            covariance=self._has_covariance,
         )
+
+    @property
+    def _has_covariance(self) -> bool:
+        """Whether the outputs' covariance is worth its cost."""
+        is_quick = self.likelihood.expectation == "closed_form"
+        return self.likelihood.joint and not is_quick and self.linear.n_out <= MAX_JOINT_CLASSES
 
     @torch.no_grad()
     def initialize(

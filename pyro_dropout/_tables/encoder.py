@@ -77,6 +77,8 @@ class Encoder:
         target.standardise(values[counts], shift[counts], weight[counts], centred)
         used = UsedTerms.learn(table.statistics, centred)
         used = _without_redundant(table, used, masks, centred)
+        if self.likelihood == "auto":
+            target.expect_quickly(float(weight.sum()), len(used))
         encoding = Encoding(
             columns, used, target, _numbered(table, used, masks), offset is not None
         )

@@ -138,14 +138,19 @@ class Encoding:
         """Turn the model's weights ``(..., p, k)`` into the plain terms' slopes, in user units."""
         plain = self.plain
         slopes = np.zeros((*weights.shape[:-2], self.columns.terms.n_plain, weights.shape[-1]))
-        scaled = weights[..., : len(plain), :] / plain.scaling.scale[:, None]
-        slopes[..., plain.index, :] = scaled * self.target.units.scale
+        slopes[..., plain.index, :] = weights[..., : len(plain), :]
+        slopes /= self._by_term(plain.scaling.scale, 1.0)[:, None]
+        slopes *= self.target.units.scale
         return slopes
+
+    def _by_term(self, values: np.ndarray, unused: float) -> np.ndarray:
+        whole = np.full(self.columns.terms.n_plain, unused)
+        whole[self.plain.index] = values
+        return whole
 
     def intercepts(self, slopes: np.ndarray, bias: np.ndarray) -> np.ndarray:
         """Turn the model's intercepts into the user's, given the result of `slopes`."""
-        shift = self.plain.scaling.centre @ slopes[..., self.plain.index, :]
-        return self.target.units.undo(bias) - shift
+        return self.target.units.undo(bias) - self._by_term(self.plain.scaling.centre, 0.0) @ slopes
 
     @cached_property
     def plain(self) -> UsedTerms:

@@ -85,6 +85,12 @@ class Target:
         self.is_ordered = bool(getattr(_categories(y), "ordered", False))
         return self, values
 
+    def expect_quickly(self, n_rows: float, n_terms: int) -> None:
+        """Take the softmax's closed form where points would be slow and the logits vary little."""
+        size = self.likelihood.n_outputs
+        if self.likelihood.joint and n_rows >= max(10_000 / size, 20 * n_terms):
+            self.likelihood = fresh(self.likelihood, size, expectation="closed_form")
+
     def standardise(
         self, values: np.ndarray, offset: np.ndarray, weight: np.ndarray, centred: bool
     ) -> None:

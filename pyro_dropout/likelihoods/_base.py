@@ -21,6 +21,9 @@ from pyro_dropout.likelihoods._panels import panel_points
 #: Predictions are computed once, so they can afford more points than a training step.
 PREDICTION_POINTS = 48
 
+#: So few points give a cdf to six places, if f's spread is below this share of the peak's width.
+_FEW_POINTS, _NARROW = 4, 0.25
+
 #: Every subclass, by its key.
 CLASSES: dict[str, type["Likelihood"]] = {}
 
@@ -314,24 +317,39 @@ class Likelihood(ParamModule):
             return (log_weights.exp() * y.new_tensor(self.conditional_cdf(*arrays))).sum(0)
 
         values = torch.tensor(y, dtype=torch.float64, device=f.mean.device)
-        return self._integrate(integrate, values, f, noise).cpu().numpy()
+        return self._integrate(integrate, values, f, noise, _FEW_POINTS).cpu().numpy()
 
     def _integrate(
-        self, integrate: Callable[..., Tensor], y: Tensor, f: Moments, noise: tuple[Tensor, ...]
+        self,
+        integrate: Callable[..., Tensor],
+        y: Tensor,
+        f: Moments,
+        noise: tuple[Tensor, ...],
+        count: int = PREDICTION_POINTS,
     ) -> Tensor:
-        """Integrate over f by `points`, and by panels where those would miss the peak."""
-        points, weights = self.points(f, PREDICTION_POINTS)
-        result = integrate(points, weights.log().reshape(-1, *[1] * f.mean.dim()), y, *noise)
+        """Integrate over f by `count` points, and by more where f is wide beside the peak."""
+
+        def by_points(f: Moments, count: int, *given: Tensor) -> Tensor:
+            points, weights = self.points(f, count)
+            return integrate(points, weights.log().reshape(-1, *[1] * f.mean.dim()), *given)
+
         if f.var is None or (peak := self.peak(y, *noise)) is None:
-            return result
-        wide = (f.std() > peak[1]).expand_as(result)
-        if not wide.any():
-            return result
-        cells = [
-            part.expand_as(wide)[wide].double() for part in (f.mean, f.std(), *peak, y, *noise)
-        ]
-        resolved = integrate(*panel_points(*cells[:4]), *cells[4:])
-        return result.masked_scatter(wide, resolved.to(result))
+            return by_points(f, PREDICTION_POINTS, y, *noise)
+        result, std = by_points(f, count, y, *noise), f.std()
+        is_wide = std > peak[1]
+        is_between = ~is_wide & (std > _NARROW * peak[1]) & (count < PREDICTION_POINTS)
+        for cells in (is_wide, is_between):
+            if not (chosen := cells.expand_as(result)).any():
+                continue
+            mean, spread, place, width, *given = (
+                part.expand_as(chosen)[chosen].double() for part in (f.mean, std, *peak, y, *noise)
+            )
+            if cells is is_wide:
+                resolved = integrate(*panel_points(mean, spread, place, width), *given)
+            else:
+                resolved = by_points(Moments(mean, spread**2), PREDICTION_POINTS, *given)
+            result = result.masked_scatter(chosen, resolved.to(result))
+        return result
 
     def points(self, f: Moments, count: int) -> tuple[Tensor, Tensor]:
         """Return the integration points of f, on a new first axis, and their weights."""

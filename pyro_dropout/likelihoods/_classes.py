@@ -11,6 +11,9 @@ from pyro_dropout._core.checks import check_count
 from pyro_dropout._core.moments import Moments
 from pyro_dropout.likelihoods._base import PREDICTION_POINTS, Likelihood
 
+#: Up to this variance of the logits, the tilted softmax is within 0.002 of the expected one.
+_SMALL_VARIANCE = 0.2
+
 
 def _probit_width(f: Moments) -> Tensor:
     return (1 + math.pi / 8 * f.variance()).sqrt()
@@ -60,11 +63,33 @@ class Bernoulli(Likelihood):
         return 0.25
 
 
+def _softmax(logits: Tensor) -> Tensor:
+    """Over a short last axis, torch's own is several times slower."""
+    odds = (logits - logits.detach().amax(-1, keepdim=True)).exp()
+    return odds / odds.sum(-1, keepdim=True)
+
+
+def _own(y: Tensor, values: Tensor) -> Tensor:
+    return values.gather(-1, y.long().expand(*values.shape[:-1], 1))
+
+
+def _tilted(f: Moments) -> tuple[Tensor, Tensor]:
+    """Return logits and a number, such that E[logsumexp(f)] <= logsumexp(logits) + that number.
+
+    It is Jensen's inequality for f less its average under softmax(mean) (Knowles & Minka 2011).
+    To first order in the variance the two sides are equal, and softmax(logits) is E[softmax(f)].
+    """
+    prob, var = _softmax(f.mean), f.variance()
+    leaning = prob * var if f.cov is None else (f.cov @ prob[..., None])[..., 0]
+    return f.mean + 0.5 * var - leaning, 0.5 * (prob * leaning).sum(-1, keepdim=True)
+
+
 class Categorical(Likelihood):
     """y ~ Categorical(softmax(f)), with labels counting from 0. See `Likelihood`.
 
     The expectation over the logits takes fixed Sobol points, and uses the logits' covariance
-    where the layer supplies it.
+    where the layer supplies it. ``expectation="closed_form"`` takes a lower bound that costs one
+    point's work, and is tight where the logits' variance is small.
     """
 
     key, outcome, link, ratio = "categorical", "class", "logit", "odds"
@@ -84,14 +109,32 @@ class Categorical(Likelihood):
         return dist.Categorical(logits=f, validate_args=False)
 
     def log_prob(self, y: Tensor, f: Tensor, *noise: Tensor) -> Tensor:
-        return f.log_softmax(-1).gather(-1, y.long().expand(*f.shape[:-1], 1))
+        return _own(y, f) - f.logsumexp(-1, keepdim=True)
+
+    def closed_form(self, y: Tensor, f: Moments, *noise: Tensor) -> Tensor:
+        logits, penalty = _tilted(f)
+        return _own(y, f.mean) - logits.logsumexp(-1, keepdim=True) - penalty
 
     def points(self, f: Moments, count: int) -> tuple[Tensor, Tensor]:
         points = f.joint_points(2 * count)
         return points, points.new_full((len(points),), 1 / len(points))
 
+    def predictive_log_density(self, y: Tensor, f: Moments, *noise: Tensor) -> Tensor:
+        if self.expectation != "closed_form":
+            return super().predictive_log_density(y, f, *noise)
+        return _own(y, self.predictive_mean(f)).clamp(min=torch.finfo(f.mean.dtype).tiny).log()
+
     def predictive_mean(self, f: Moments, *noise: Tensor) -> Tensor:
-        return self.points(f, PREDICTION_POINTS)[0].softmax(-1).mean(0)
+        if self.expectation != "closed_form" or f.var is None or f.cov is not None:
+            return self._averaged(f)
+        prob = _softmax(_tilted(f)[0])
+        # A rare class's variance does no harm: the tilt gives its lognormal mean.
+        if (wide := (prob * f.var**2).sum(-1) > _SMALL_VARIANCE**2).any():
+            prob[wide] = self._averaged(Moments(f.mean[wide], f.var.expand_as(prob)[wide]))
+        return prob
+
+    def _averaged(self, f: Moments) -> Tensor:
+        return _softmax(self.points(f, PREDICTION_POINTS)[0]).mean(0)
 
     def allows(self, y: Tensor) -> Tensor:
         return (y == y.round()) & (y >= 0) & (y < self.n_outputs)

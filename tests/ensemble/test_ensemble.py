@@ -12,7 +12,7 @@ from pyro_dropout import DropoutClassifier
 from pyro_dropout._data.design import DenseDesign
 from pyro_dropout._ensemble.components import Components
 from pyro_dropout._ensemble.left_out import left_out
-from pyro_dropout._ensemble.linear import fit_dense
+from pyro_dropout._ensemble.linear import fit_dense, rotated
 from pyro_dropout._ensemble.roots import real_root, whole_root
 from pyro_dropout._ensemble.text import stack
 from pyro_dropout._tables.encoder import Encoder
@@ -42,7 +42,7 @@ def test_the_dense_member_is_exact_bayesian_ridge_on_a_wide_table():
     X = rng.normal(size=(60, 3)) @ rng.normal(size=(3, 80)) + rng.normal(size=(60, 80))
     y = X[:, :40].mean(1) + 0.5 * rng.normal(size=60)
     encoding, task = Encoder("normal", False).encode(X[:40], y[:40])
-    member = fit_dense(task)
+    member = fit_dense(*rotated(task))
     noise, slab = (
         member.model.likelihood.scale().item(),
         member.model.linear.slab.variance(0).item(),
@@ -77,11 +77,12 @@ def test_leave_one_out_logits_are_those_of_refits():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(40, 2)) @ rng.normal(size=(2, 60)) + rng.normal(size=(40, 60))
     _, task = Encoder("auto", True).encode(X, X[:, :5].sum(1) > 0)
-    member = fit_dense(task)
-    fitted, approximate = member.observation(task.x, None).f, left_out(member, task).f
+    turned, components = rotated(task)
+    member = fit_dense(turned, components)
+    fitted, approximate = member.observation(task.x, None).f, left_out(member, turned).f
     refits = []
     for row in range(0, 40, 5):
-        others = fit_dense(task.rows(torch.arange(40)[torch.arange(40) != row]))
+        others = fit_dense(*rotated(task.rows(torch.arange(40)[torch.arange(40) != row])))
         refits.append(others.observation(task.x.rows(slice(row, row + 1)), None).f.mean.item())
     errors = [abs(f.mean[::5, 0].numpy() - refits).mean() for f in (approximate, fitted)]
     assert errors[0] < 0.3 * errors[1]

@@ -238,3 +238,9 @@ def test_mistakes_are_named_before_any_refit(fitted, tmp_path):
         model.report(X, y, tmp_path / "r.html", offset=OFFSET, groups=["a", None, "b"] * (N // 3))
     with pytest.raises(FileNotFoundError, match="no folder"):
         model.report(X, y, tmp_path / "absent" / "report.html", offset=OFFSET)
+
+
+def test_too_many_draws_are_refused_before_any_is_made(rng):
+    X, y = rng.normal(size=(100, 2)), rng.normal(size=100)
+    with pytest.raises(ValueError, match=r"would take 24.6 GB.* num_samples=3246753 or less"):
+        DropoutRegressor().fit(X, y).to_arviz(X, y, num_samples=10**7)

@@ -92,9 +92,20 @@ def _update(
     row, left, pull = s.scratch[2, k], s.left[k], s.pull[k]
     for j in range(len(row)):
         row[j] = r.information[k, own, j] if own >= 0 else 0.0
-    for i in range(len(by)):
-        products, factor, inverse = r.information[k, s.kept[i]], by[i], s.inverse[k, i]
+    table, whole = r.information[k], len(by) - len(by) % 4
+    for i in range(0, whole, 4):  # Four at a time, since writing `row` is most of the cost.
+        a, b, c, d = (
+            table[s.kept[i]],
+            table[s.kept[i + 1]],
+            table[s.kept[i + 2]],
+            table[s.kept[i + 3]],
+        )
+        p, q, u, v = by[i], by[i + 1], by[i + 2], by[i + 3]
         for j in range(len(row)):
+            row[j] -= p * a[j] + q * b[j] + u * c[j] + v * d[j]
+    for i in range(len(by)):
+        products, factor, inverse = table[s.kept[i]], by[i], s.inverse[k, i]
+        for j in range(len(row) if i >= whole else 0):
             row[j] -= factor * products[j]
         for j in range(len(by)):
             inverse[j] += gain * factor * by[j]

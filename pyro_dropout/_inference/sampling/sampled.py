@@ -58,8 +58,11 @@ class Sampled:
         return replace(self, effect=effect, effect_scale=var**0.5)
 
     def as_reported(self, weights: np.ndarray) -> np.ndarray:
-        """Give the unmasked weights in some draws the mean and the scale of their `effect`."""
-        unmasked, weights = self.groups < 0, weights.copy()
+        """Give the unmasked weights in some draws the mean and the scale of their `effect`.
+
+        The array is changed in place, and returned.
+        """
+        unmasked = self.groups < 0
         weights[:, unmasked] = self._adjusted(weights[:, unmasked], np.flatnonzero(unmasked))
         return weights
 
