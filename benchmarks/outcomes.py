@@ -90,6 +90,7 @@ def survival(options: argparse.Namespace) -> None:
     from sksurv.util import Surv
 
     rows = []
+    DropoutSurvival().fit(np.eye(20), np.c_[np.arange(1, 21), np.ones(20)])  # It may compile.
     for name, X in tables(options.data / "survival", options.sets):
         y = Surv.from_arrays(X.pop("event"), X.pop("time"))
         times = np.unique(np.quantile(y["time"], np.linspace(0.1, 0.8, 20)))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pyro_dropout import DropoutClassifier, DropoutRegressor
-from pyro_dropout._ensemble import calibration, linear, sampling
+from pyro_dropout._ensemble import calibration, linear, sampling, table
 
 pytestmark = pytest.mark.filterwarnings("ignore:The evidence favours")
 
@@ -48,7 +48,8 @@ def test_a_wider_slab_finds_an_effect_on_the_smallest_component(monkeypatch):
             yield model.score(X[1000:], y[1000:]) / true_r2
 
     assert min(shares_of_the_true_r2()) > 0.95
-    # The sampler can find the pair too, so here the variational fits make the predictions.
+    # The sampler and the search for joint effects can find the pair too, so both stand aside.
+    monkeypatch.setattr(table, "with_joint_effects", lambda *unchanged: unchanged)
     monkeypatch.setattr(sampling, "_mean_is_all_tail", lambda *_: True)
     assert min(shares_of_the_true_r2()) > 0.95
     monkeypatch.setattr(linear, "_with_wider_slab", lambda *_: None)
