@@ -93,8 +93,9 @@ def survival(options: argparse.Namespace) -> None:
     DropoutSurvival().fit(np.eye(20), np.c_[np.arange(1, 21), np.ones(20)])  # It may compile.
     for name, X in tables(options.data / "survival", options.sets):
         y = Surv.from_arrays(X.pop("event"), X.pop("time"))
-        times = np.unique(np.quantile(y["time"], np.linspace(0.1, 0.8, 20)))
+        grid = np.unique(np.quantile(y["time"], np.linspace(0.1, 0.8, 20)))
         for train, test in StratifiedKFold(**FOLDS).split(X, y["event"]):
+            times = grid[(y["time"][test].min() <= grid) & (grid < y["time"][test].max())]
             plain = numbers(X, train).to_numpy()
             for method in options.methods or ("ours", "coxnet", "ridge"):
                 start, x = time.process_time(), plain

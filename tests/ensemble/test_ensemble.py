@@ -98,3 +98,19 @@ def test_rare_words_are_predicted_as_well_as_by_tuned_ridge():
     ridge = LogisticRegressionCV(Cs=[0.1, 0.3, 1, 3], cv=3, scoring="neg_log_loss")
     theirs = ridge.fit(X[:600], y[:600]).predict_log_proba(X[600:])[np.arange(2400), y[600:]]
     assert -model.log_density(X[600:], y[600:]).mean() < -1.05 * theirs.mean()
+
+
+@pytest.mark.parametrize("prob", [0.001, 0.5, 0.95])
+def test_many_roots_of_unlike_functions_match_scipy(prob):
+    rng = np.random.default_rng(0)
+    mean, spread = np.exp(rng.uniform(-5, 20, 1000)), np.exp(rng.uniform(-3, 3, 1000))
+    counts, real = stats.nbinom(spread, spread / (spread + mean)), stats.t(3, mean, spread)
+
+    def count_excess(y, cells):
+        return stats.nbinom.cdf(y, *(part[cells] for part in counts.args)) - prob
+
+    def real_excess(y, cells):
+        return stats.t.cdf(y, 3, mean[cells], spread[cells]) - prob
+
+    np.testing.assert_array_equal(whole_root(count_excess, mean, 0), counts.ppf(prob))
+    np.testing.assert_allclose(real_root(real_excess, mean, 1e-13), real.ppf(prob), 1e-9, 1e-7)
