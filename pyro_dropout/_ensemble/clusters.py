@@ -24,7 +24,7 @@ _MOST_LINES, _MOST_CELLS = 300, 30_000_000
 #: The steps end when no covariance changes by this share, for a start and for the result.
 _MOST_STEPS, _ROUGH, _FINE = 100, 0.03, 0.002
 
-_MOST_LEANS = 5_000_000
+_MOST_LEANS, _POSSIBLE = 5_000_000, 0.2
 
 
 def with_first_effects(task: Task) -> Task:
@@ -40,15 +40,20 @@ def with_first_effects(task: Task) -> Task:
 
 
 def settled(member: Member, task: Task) -> tuple[Member, Task, Moments]:
-    """Refit the effects, their spreads and the noise beside the weights that a member keeps.
+    """Refit the effects, their spreads and the noise beside the weights that a member may keep.
 
-    Also returns the predictor there.
+    Also returns the predictor there. A fit to what the effects left over has too narrow a slab for
+    an input that they absorbed, so a sampled weight's prior is at least its own second moment.
     """
     sampled, groups = member.sampled, task.groups.cpu().numpy()
     keep = sampled.keep_prob if sampled else member.posterior.keep_prob()["z"].cpu().numpy()
-    lines = np.flatnonzero(np.append(keep, 1)[groups] > 0.5)
-    lines = lines[: min(_MOST_LINES, _MOST_CELLS // len(task.y))]
+    keep = np.append(keep, 1)[groups]
+    lines = np.argsort(-keep, kind="stable")[: min(_MOST_LINES, _MOST_CELLS // len(task.y))]
+    lines = np.sort(lines[keep[lines] > (_POSSIBLE if sampled else 0.5)])
     joint, columns, variance = Joint.around(member, task, np.arange(len(task.y)), lines)
+    if sampled:
+        squares = (sampled.effect**2 + sampled.effect_scale**2)[lines].max(1)
+        variance[:-1] = keep[lines] * np.maximum(variance[:-1], squares)
     task = _converged(task, joint, columns, variance, _FINE if sampled else _ROUGH)
     f = joint.observation.f
     point = Moments(f.mean.to(task.x.device), f.variance().to(task.x.device))

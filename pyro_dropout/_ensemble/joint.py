@@ -147,8 +147,7 @@ class Joint:
             found.append(covariance)
         self._random_var = np.column_stack(variances)
         self.clusters = replace(old, covariance=list(map(np.stack, zip(*found, strict=True))))
-        pairs = zip(old.covariance, self.clusters.covariance, strict=True)
-        return max(abs(np.linalg.eigvals(np.linalg.solve(*pair)) - 1).max() for pair in pairs)
+        return self.clusters.change_from(old)
 
     def information(self) -> np.ndarray:
         """Return each column's own information, shaped ``(c, k)``."""

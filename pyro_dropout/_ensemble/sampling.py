@@ -3,7 +3,7 @@
 import copy
 import warnings
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from pyro_dropout._ensemble.member import Member
 from pyro_dropout._ensemble.mixture import Mixture
 from pyro_dropout._ensemble.text import is_text
 from pyro_dropout._inference.expansion import refit_noise
+from pyro_dropout._inference.nuisance import Clusters
 from pyro_dropout._inference.sampling.linear import Learned, sample_linear
 from pyro_dropout._inference.sampling.sampled import Sampled
 from pyro_dropout._inference.sampling.screen import LARGEST_MASK, StandIns, screen
@@ -31,6 +32,8 @@ CHAINS = 4
 #: optimum would give it an equal share.
 NATS = 3.0
 
+_MOST_ROUNDS, _SETTLED = 5, 0.15
+
 
 class Found(NamedTuple):
     members: list[Member]
@@ -40,11 +43,15 @@ class Found(NamedTuple):
 
 
 def sample_clustered(lead: Member, task: Task) -> Found:
-    """A first, short run shows which weights the spreads must be judged beside."""
+    """Short runs show which weights the spreads must be judged beside, until those settle."""
     lead, task, point = settled(lead, task)
-    with warnings.catch_warnings(action="ignore"):
-        first = sample_members([lead], task, point=point, effort=0.1)
-    lead, task, point = settled(first.members[0], task)
+    for _ in range(_MOST_ROUNDS):
+        before = cast(Clusters, task.clusters)
+        with warnings.catch_warnings(action="ignore"):
+            short = sample_members([lead], task, point=point, effort=0.1)
+        lead, task, point = settled(short.members[0], task)
+        if cast(Clusters, task.clusters).change_from(before) < _SETTLED:
+            break
     return sample_members([lead], task, point=point)
 
 

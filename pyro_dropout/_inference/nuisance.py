@@ -98,6 +98,11 @@ class Clusters:
             [scipy.sparse.kron(scipy.sparse.eye_array(m), own) for m, own in pairs]
         )
 
+    def change_from(self, old: "Clusters") -> float:
+        """Return the largest share by which a variance differs, in any direction."""
+        pairs = zip(old.covariance, self.covariance, strict=True)
+        return max(abs(np.linalg.eigvals(np.linalg.solve(*pair)) - 1).max() for pair in pairs)
+
     def doubt(self, nuisance: Nuisance) -> list[np.ndarray]:
         """Return each level's covariance given all else, ``(levels, d, d)`` for each grouping."""
         found, matrix = [], nuisance.curvature.tocsr()

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import expit
+from statsmodels.api import MixedLM
 
 from pyro_dropout import (
     DropoutClassifier,
@@ -171,3 +172,20 @@ def test_bad_clusters_are_named(fitted, options, change, message):
         DropoutRegressor(**{"random_effects": ["school"], **options}).fit(
             change(fitted[1]), fitted[2]
         )
+
+
+@pytest.mark.parametrize("has_slope", [False, True])
+def test_random_effects_leave_to_the_inputs_what_those_explain(has_slope, rng):
+    cluster, own = rng.integers(20, size=400), 0.3 * rng.normal(size=20)
+    x = rng.normal(size=(400, 3)) if has_slope else rng.normal(size=(20, 3))[cluster]
+    y = x @ ([2, 0, 0] if has_slope else [1, 1, 1]) + rng.normal(size=400)
+    y += own[cluster] * (x[:, 0] if has_slope else 1) + has_slope * rng.normal(size=20)[cluster]
+    X = pd.DataFrame(x, columns=list("abc")).assign(g=cluster)
+    peer = MixedLM.from_formula(
+        "y ~ a + b + c", X.assign(y=y), "~a" if has_slope else "~1", groups="g"
+    ).fit()
+    model = DropoutRegressor(random_effects={"g": ["a"] * has_slope}, random_state=0).fit(X, y)
+    table = model.summary()
+    assert table["effect"].iloc[0] == pytest.approx(peer.params["a"], abs=peer.bse["a"] / 2)
+    spread = peer.cov_re.iloc[-1, -1] ** 0.5
+    assert table["spread"].dropna().iloc[-1] == pytest.approx(spread, abs=0.08)
