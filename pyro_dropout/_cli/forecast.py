@@ -171,6 +171,9 @@ def _split(
             f"{last - end}, or pass --no-conditions to take them as data."
         )
     end = ends[recent].min()
+    whole = known[:end, known.any(0)][:, recent].all(1).nonzero()[0] + 1
+    if end < last and len(whole) and whole[-1] >= last - steps:
+        end = whole[-1]  # Conditions on one series may lie below a gap in it.
     given = series.iloc[end:last].dropna(axis=1, how="all") if end < last else None
     if not inputs:
         return series.iloc[:end], given, None, None

@@ -52,6 +52,7 @@ def read_given(given: Any, names: Columns, index: pd.Index) -> np.ndarray | None
         if len(values):
             series = values if isinstance(values, pd.Series) else pd.Series(list(values))
             series = Columns([label], False).take(series.rename(None), "given").iloc[:, 0]
+            series = with_dates(series.to_frame(), [series.name]).iloc[:, 0]
             known = series.notna().to_numpy()
             cells[_steps(series.index, known, index, what), column] = series[known]
     return None if np.isnan(cells).all() else cells
@@ -73,6 +74,11 @@ def check_given(cells: np.ndarray, units: Units, is_network: bool, index: pd.Ind
 
 def _steps(labels: pd.Index, known: np.ndarray, index: pd.Index, what: str) -> np.ndarray:
     """Return the step of each known value: by date where both have dates, else in order."""
+    if is_dated(index) and labels.dtype.kind == "O" and not is_dated(labels):
+        raise ValueError(
+            f"{what} has labels such as {labels[0]!r}, which are not read as dates. Convert them "
+            "with pandas.to_datetime, or give a list with a value for each step."
+        )
     if not (is_dated(labels) and is_dated(index)):
         if len(beyond := np.flatnonzero(known[len(index) :])):
             raise ValueError(

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pyro_dropout._core.notices import Notices
+from pyro_dropout._core.words import listing
 from pyro_dropout._data.dates import Calendar, is_dated, on_the_clock
 from pyro_dropout._models.var.seasonal import harmonics
 from pyro_dropout._series.reading import Run
@@ -75,7 +76,17 @@ def choose_period(seasonal: Any, runs: Sequence[Run], notices: Notices) -> int |
             f"which needs {FEWEST_CYCLES * period}."
         )
         return 1
+    else:
+        notices.caution(_about_empty_places(runs, period))
     return period or 1
+
+
+def _about_empty_places(runs: Sequence[Run], period: int) -> str | None:
+    seen = np.concatenate([clock(run)[~np.isnan(run.levels).all(1)] for run in runs])
+    if not len(empty := np.setdiff1d(range(period), seen % period)):
+        return None
+    places = listing(np.array(place_names(runs[-1], period))[empty].tolist(), show=str)
+    return f"There is never a value at {places} in the season, so forecasts there mean nothing."
 
 
 def clock(run: Run, ahead: int = 0) -> np.ndarray:

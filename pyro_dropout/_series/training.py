@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -136,8 +137,16 @@ def training_rows(
     y = np.where(varies, np.concatenate([run.values[lags:] for run in runs]), np.nan)
     last = np.concatenate([run.values[lags - 1 : -1] for run in runs])
     after_gap = np.isnan(last) & ~np.isnan(y)
-    # A series that is seen only now and then has no other cells.
-    y[after_gap & (2 * after_gap.sum(0) <= (~np.isnan(y)).sum(0))] = np.nan
+    # A series that is seen only now and then has no other cells. Nor has Monday, without Sundays.
+    waves = (
+        x[:, x.shape[1] + 1 - model.terms.n_in :] if isinstance(model, SeasonalVAR) else x[:, :0]
+    )
+    season = np.unique(waves.cpu().numpy().round(4), axis=0, return_inverse=True)[1].ravel()
+    lost, seen = (
+        pd.DataFrame(cells).groupby(season).transform("sum").to_numpy()
+        for cells in (after_gap, ~np.isnan(y))
+    )
+    y[after_gap & (2 * lost <= seen)] = np.nan
     places = np.concatenate([np.arange(a + lags, b) for a, b in pairwise(starts)])
     used = ~np.isnan(y).all(1) | ~varies.any()
     return x[torch.as_tensor(used, device=x.device)], x.new_tensor(y[used]), places[used]

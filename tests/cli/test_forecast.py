@@ -115,3 +115,12 @@ def test_mistakes_get_one_line(run, arguments, message):
 
 def test_every_transform_is_offered():
     assert set(TRANSFORMS) == {*KINDS, "auto"}
+
+
+def test_conditions_on_two_series_start_with_the_first_incomplete_row(run):
+    months, gap = pd.period_range("2020-01", periods=3, freq="M"), np.nan
+    future = pd.DataFrame({"month": months, "orders": [2, 1, gap], "sales": [gap, gap, 55]})
+    pd.concat([SHOP, future]).to_csv("data.csv", index=False)
+    table = run.table("forecast", "data.csv", "--steps=3").set_index(["series", "month"])
+    assert table["forecast"]["orders"][:2].to_dict() == {"2020-01": 2, "2020-02": 1}
+    assert table["forecast"]["sales", "2020-03"] == 55

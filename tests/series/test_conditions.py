@@ -108,3 +108,12 @@ def test_conditions_that_the_model_cannot_meet_are_refused():
         var.forecast(1, given={"orders": [0]})
     with pytest.raises(ValueError, match="'rain' never departed from its course"):
         var.forecast(1, given={"rain": [3]})
+
+
+def test_dates_in_text_are_matched_by_date_or_refused():
+    frame = pd.DataFrame(CHANGES, pd.date_range("2010", periods=150, freq="MS"), list("abc"))
+    var = DropoutVAR(1).fit(frame)
+    ahead = var.forecast(3, given={"a": pd.Series([0.01], ["2022-09-01"])})
+    assert ahead.mean["a"].iloc[2] == pytest.approx(0.01)
+    with pytest.raises(ValueError, match="'9/1/2022', which are not read as dates"):
+        var.forecast(3, given={"a": pd.Series([0.01], ["9/1/2022"])})

@@ -223,3 +223,12 @@ def test_the_seasonal_naive_forecast_never_looks_ahead():
     test = _rolling(known, range(12, 13), [np.zeros((2, 6, 1))], period=4)
     assert test.y[:, 0].tolist() == [12, 13, 14, 15, 16, 17]
     assert test.naive[:, 0].tolist() == [8, 5, 10, 11, 8, 5]
+
+
+def test_mondays_are_learned_where_sundays_have_no_rows(rng):
+    days = pd.bdate_range("2024-01-01", periods=150, freq="C", weekmask="1111110")
+    sales = pd.DataFrame({"y": rng.normal(10 + 5 * (days.day_of_week == 0), 0.3)}, days.to_numpy())
+    with pytest.warns(UserWarning) as warned:
+        var = DropoutVAR(2, seasonal="auto").fit(sales)
+    assert any("never a value at Sun " in str(warning.message) for warning in warned)
+    assert_allclose(var.forecast(7).mean["y"][1:], [15, 10, 10, 10, 10, 10], atol=0.3)
