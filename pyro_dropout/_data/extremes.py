@@ -10,20 +10,24 @@ from pyro_dropout._data.scaling import weighted_median
 #: They are at most this share of a column, which has at least so many cells.
 MOST_SHARE, FEWEST_CELLS = 0.06, 30
 
+#: One value that repeats, as a code does, may be this share of an input.
+MOST_CODED = 0.4
+
 _LEAST_GAP = 4.0
 
 
 class Usual(NamedTuple):
-    """Values further than `reach` from the `median` are extreme."""
+    """Values further than `reach` from the `median` are extreme. Frequent ones count as missing."""
 
     median: float
     reach: float
+    is_frequent: bool = False
 
     def excludes(self, values: np.ndarray) -> np.ndarray:
         return abs(values - self.median) > self.reach
 
 
-def usual_range(values: np.ndarray, weight: np.ndarray) -> Usual | None:
+def usual_range(values: np.ndarray, weight: np.ndarray, most_coded: float = 0.0) -> Usual | None:
     """Return None unless a gap parts a few values from the rest.
 
     Measured from the median, they must be further out than the last of the rest by a greater factor
@@ -45,9 +49,14 @@ def usual_range(values: np.ndarray, weight: np.ndarray) -> Usual | None:
     # Where most cells are alike, as in word counts, those few that are not say little of the tail.
     least = _LEAST_GAP * (weight.sum() / weight[off].sum()) ** 2
     factor = np.maximum(least, distance / weighted_median(distance[off], weight[off]))
-    is_few = np.cumsum(weight)[:-1] >= (1 - MOST_SHARE) * weight.sum()
+    most = np.where(distance[1:] == distance[-1], max(most_coded, MOST_SHARE), MOST_SHARE)
+    is_few = np.cumsum(weight)[:-1] >= (1 - most) * weight.sum()
     gaps = np.flatnonzero(is_few & off[:-1] & (distance[1:] / factor[:-1] > distance[:-1]))
-    return Usual(median, float(distance[gaps[0]] * factor[gaps[0]])) if len(gaps) else None
+    if not len(gaps):
+        return None
+    last = gaps[0]
+    is_frequent = weight[last + 1 :].sum() > MOST_SHARE * weight.sum()
+    return Usual(median, float(distance[last] * factor[last]), bool(is_frequent))
 
 
 def described(values: np.ndarray) -> str:

@@ -9,6 +9,7 @@ import torch
 from scipy import stats
 
 from pyro_dropout._core.words import listing
+from pyro_dropout._data.extremes import MOST_CODED, described, usual_range
 from pyro_dropout._data.workers import cut
 from pyro_dropout._ensemble.curves import screen
 from pyro_dropout._ensemble.fitted import TableFit
@@ -80,7 +81,7 @@ def misfits(fit: TableFit, task: Task, lines: list[Member]) -> list[str]:
         found = Residuals.of(fit, fit.mixture.members[0], task)
         plain = Residuals.of(replace(fit, shift=None), lines[0], task) if lines else found
         texts += [_correlated_targets(found), _clusters(plain) or _bends(found)]
-        texts += [_skew(found) or _uneven_noise(found)]
+        texts += [_extreme_target(found) or _skew(found) or _uneven_noise(found)]
     return [text for text in texts if text]
 
 
@@ -205,6 +206,26 @@ def _bends(found: Residuals) -> str | None:
         f"The residuals {', and '.join(said)}. Lines miss that, and may miss an input or blame "
         f"another. Pass effects={'interactions' if share.any() else 'curves'!r}."
     )
+
+
+def _extreme_target(found: Residuals) -> str | None:
+    """Name values of y that lie beyond a gap, if the inputs do not explain them."""
+    target, errors = found.fit.encoding.target, found.slope / found.weight[:, None]
+    if target.likelihood.outcome in ("time", "class"):
+        return None
+    for name, y, own in zip(target.names, target.units.undo(found.y).T, errors.T, strict=True):
+        if (usual := usual_range(y, found.weight, MOST_CODED)) is None:
+            continue
+        rows = usual.excludes(y)
+        # A frequent code drags the fit, so that its residuals are larger only by the rows' odds.
+        is_left = abs(own[rows]).mean() > 0.9 * (1 / MOST_CODED - 1) * abs(own[~rows]).mean()
+        if is_left and (usual.is_frequent or usual_range(own, found.weight)):
+            return (
+                f"{name!r} has {described(y[rows])}, which can hide every effect. If that is a "
+                "code for a missing cell, leave those rows out. If it is real, pass "
+                "likelihood='student_t'."
+            )
+    return None
 
 
 def _skew(found: Residuals) -> str | None:

@@ -10,6 +10,7 @@ from pyro_dropout._core.notices import warn
 from pyro_dropout._ensemble.clusters import settled, with_first_effects
 from pyro_dropout._ensemble.curves.beyond import shape_sizes
 from pyro_dropout._ensemble.curves.fit import fit_shapes
+from pyro_dropout._ensemble.curves.reading import curve_prob
 from pyro_dropout._ensemble.ensemble import fit_linear
 from pyro_dropout._ensemble.fitted import TableFit
 from pyro_dropout._ensemble.linear import fit_single
@@ -112,6 +113,9 @@ class Plan:
             encoding.columns.held = np.flatnonzero(fit.keep_prob < _LIKELY).tolist()
         if encoding.columns.shapes is None:
             return fit
+        # The line of a bent input says nothing of where the curve is heading at its ends.
+        bent = np.flatnonzero(curve_prob(fit) > 0.5).tolist()
+        encoding.columns.held = sorted({*encoding.columns.held, *bent})
         weight = task.weight.cpu().numpy()
         return replace(fit, sizes=shape_sizes(encoding, task.x, weight, fit.weights()[0]))
 

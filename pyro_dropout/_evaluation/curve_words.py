@@ -12,8 +12,8 @@ _TOLERANCE, _LEVEL, _PACE = 0.12, 0.2, 0.4
 _MOST_PIECES = 4
 
 
-def describe_curve(value: np.ndarray, effect: np.ndarray) -> str:
-    """Say how an effect goes as its input grows.
+def describe_curve(value: np.ndarray, effect: np.ndarray, dates: pd.Series | None = None) -> str:
+    """Say how an effect goes as its input grows. `dates` holds the cells behind some day numbers.
 
     >>> age = np.linspace(20, 80, 61)
     >>> describe_curve(age, age.clip(max=45))
@@ -28,6 +28,9 @@ def describe_curve(value: np.ndarray, effect: np.ndarray) -> str:
         return "is level"
 
     def about(at: int) -> str:
+        if dates is not None:
+            nearest = dates.iloc[abs(dates.index.to_numpy() - value[at]).argmin()]
+            return f"about {str(nearest).removesuffix(' 00:00:00')}"
         digits = 1 - int(np.floor(np.log10(span)))
         place = round(float(value[at]), digits)
         return f"about {place:z{',' if abs(place) >= 1e4 else ''}.{max(digits, 0)}f}"

@@ -8,6 +8,7 @@ import pandas as pd
 from pyro_dropout._ensemble.curves import reading
 from pyro_dropout._ensemble.fitted import TableFit
 from pyro_dropout._evaluation.curve_words import describe_curve, describe_pair
+from pyro_dropout._tables.columns import as_table
 
 #: So many curves are described, and so many pairs.
 _MOST = 12
@@ -42,7 +43,10 @@ def likely_shapes(
         if len(key) == 1:
             inner = table[table["value"].between(*np.quantile(values, [_TAIL, 1 - _TAIL]))]
             inner = inner if len(inner) > 2 else table
-            words: Any = describe_curve(inner["value"].to_numpy(), inner["effect"].to_numpy())
+            dates = None
+            if key[0] in columns.times and isinstance(frame := as_table(X), pd.DataFrame):
+                dates = columns.align(frame, fit.owner).iloc[:, key[0]].set_axis(values[0]).dropna()
+            words: Any = describe_curve(inner["value"].values, inner["effect"].values, dates)
         else:
             words = describe_pair(data, own)
         found.append(

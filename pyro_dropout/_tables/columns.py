@@ -63,7 +63,7 @@ class Columns:
     shapes : list of Shape, or None
         The curves and pairs, which may be none; None in a linear model.
     usual : dict of int to Usual
-        For the inputs that had extreme cells. Such a cell counts as the median.
+        For the inputs that had extreme cells. Such a cell counts as the median, or as missing.
     held : list of int
         The inputs that count only within their `ranges`.
     """
@@ -151,7 +151,7 @@ class Columns:
                 filled = f"filled with the median, {self.fill[position]:.6g}, and "
             if count := int((np.isnan(column) & (weight > 0)).sum()):
                 self.flagged.append(position)
-                count = count if gaps is None else gaps[position]
+                count = count if gaps is None else max(gaps[position], count)
                 self.notices.note(f"Missing in {count:,} of the rows: {filled}flagged.", position)
         return self, values
 
@@ -181,7 +181,7 @@ class Columns:
 
     def read(self, X: Any, owner: str) -> Any:
         """Check new rows, and return their `numbers`. `owner` names the estimator in errors."""
-        values = self.numbers(self._align(as_table(X), owner), quiet=False)
+        values = self.numbers(self.align(as_table(X), owner), quiet=False)
         if surprises := [self.names[j] for j in self._gaps(values) if j not in self.flagged]:
             warn(
                 f"Missing cells in {listing(surprises, show=repr)}, which had none in training, "
@@ -202,7 +202,8 @@ class Columns:
                 data.clip(*self.limits()[:, places], out=data)
         return self.terms.values(filled, values, sparse or is_sparse)
 
-    def _align(self, X: Any, owner: str) -> Any:
+    def align(self, X: Any, owner: str) -> Any:
+        """Return new rows with their columns in the order of the fit."""
         if isinstance(X, pd.DataFrame) and self.labels is not None:
             needed = [name for j, name in enumerate(self.labels) if j not in self.ignored]
             if absent := [name for name in needed if name not in X.columns]:
@@ -234,7 +235,7 @@ class Columns:
             if is_extreme.any() and not quiet:
                 found = f"Column {self.names[j]!r} has {described(column[is_extreme])}."
                 warn(f"{found} As in training, the median stands in.")
-            column[is_extreme] = usual.median
+            column[is_extreme] = np.nan if usual.is_frequent else usual.median
             if scipy.sparse.issparse(values):
                 parts = values[:, :j], scipy.sparse.csr_array(column), values[:, j + 1 :]
                 values = scipy.sparse.hstack(parts, format="csr")

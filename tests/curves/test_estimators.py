@@ -1,5 +1,6 @@
 """Curves and pairs as users meet them."""
 
+import re
 import warnings
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 from pyro_dropout import DropoutClassifier, DropoutRegressor, Stream, load
+from pyro_dropout._evaluation.table_curves import likely_shapes
 from pyro_dropout.plots import plot_curve, plot_pair
 
 pytestmark = pytest.mark.filterwarnings("ignore:The evidence favours many")
@@ -247,3 +249,17 @@ def test_bad_arguments_are_named(options, message):
 def test_a_bad_column_is_named(fitted, given, message):
     with pytest.raises(ValueError, match=message):
         fitted[0].effect_curve(given)
+
+
+def test_a_curve_does_not_turn_back_beyond_its_range(rng):
+    x = rng.uniform(-3, 2, (300, 1))
+    model = DropoutRegressor(effects="curves").fit(x, x[:, 0] ** 2 + rng.normal(0, 0.3, 300))
+    assert_allclose(model.predict([[2.0], [3.0], [-4.0]]), [4, 4, 9], atol=0.5)
+
+
+def test_the_curve_of_a_date_is_told_in_dates(rng):
+    days = rng.integers(900, size=300)
+    X = pd.DataFrame({"day": pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D")})
+    model = DropoutRegressor(effects="curves").fit(X, rng.normal(days.clip(max=440) / 100, 0.1))
+    (shape,) = likely_shapes(model._fit_record, X, 0.9)
+    assert re.fullmatch(r"rises until about 2021-0[2-4]-\d\d, then levels off", shape["words"])

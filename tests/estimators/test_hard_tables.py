@@ -126,3 +126,23 @@ def test_survey_weights_leave_an_identifier_out_and_bins_are_classes(data, rng):
     X = pd.DataFrame({"id": [f"row {row}" for row in range(200)], "x": data[0][:, 0]})
     model = DropoutClassifier(guide="for").fit(X, pd.cut(data[1], 2), rng.exponential(size=200))
     assert model.term_names_ == ["id", "x"] and len(model.classes_) == 2
+
+
+@pytest.mark.parametrize("count", [28, 150])
+def test_a_frequent_code_counts_as_missing(count, rng, tmp_path):
+    X = rng.normal(size=(400, 3))
+    y = 2 * X[:, 0] + rng.normal(size=400)
+    coded, blank = X.copy(), X.copy()
+    coded[:count, 0], blank[:count, 0] = 99999, np.nan
+    with pytest.warns(UserWarning, match=f"extreme value, 99999, in {count} rows"):
+        DropoutRegressor(random_state=0).fit(coded, y).save(tmp_path / "m.pdo")
+        found = load(tmp_path / "m.pdo").predict(coded)
+    expected = DropoutRegressor(random_state=0).fit(blank, y).predict(blank)
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("count", [2, 100])
+def test_a_code_in_the_target_is_named(count, rng):
+    X, y = rng.normal(size=(400, 3)), np.r_[[99999] * count, rng.normal(size=400 - count)]
+    with pytest.warns(UserWarning, match=f"extreme value, 99999, in {count} rows.*student_t"):
+        DropoutRegressor().fit(X, y)
