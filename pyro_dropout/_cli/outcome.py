@@ -101,7 +101,10 @@ def _times(table: "Table", y: Any, event: str) -> Any:
     import pandas as pd
 
     from pyro_dropout._cli.files import roles
+    from pyro_dropout._data.survival import doubt_about_flag
 
+    if doubt := doubt_about_flag(event):
+        table.note(f"Warning: {doubt}")
     cells = pd.Series(table.cells(event)).str.lower().str.replace(r"[.,]0+$", "", regex=True)
     seen = cells.map(_EVENTS)
     roles.require(table, event, seen.notna().to_numpy(), "1 for an event, or 0 if censored")
@@ -116,13 +119,14 @@ def _ordered(table: "Table", y: Any, order: str | None) -> Any:
     from pyro_dropout._cli.files import roles
     from pyro_dropout._cli.files.text import fold
 
-    if order is None:
+    levels = table.orders.get(str(y.name)) if order is None else order.split(",")
+    if levels is None:
         numbers = pd.to_numeric(y, errors="coerce")
         if numbers.isna().any():
             raise BadInput(f"{y.name!r} is text. Give its levels, as in --order low,middle,high.")
         places = numbers.to_numpy()
     else:
-        ranks = {fold(level.strip()): rank for rank, level in enumerate(order.split(","))}
+        ranks = {fold(level.strip()): rank for rank, level in enumerate(levels)}
         places = y.astype(str).map(fold).map(ranks).to_numpy(float)
         roles.require(table, str(y.name), ~pd.isna(places), "one of the levels in --order")
     return y.astype(pd.CategoricalDtype(y.iloc[places.argsort()].unique(), ordered=True))

@@ -3,11 +3,13 @@
 They are held as one number: the time of the event, or minus the time of censoring.
 """
 
+import re
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pyro_dropout._core.notices import warn
 from pyro_dropout._data import cells
 from pyro_dropout._data.frames import plain_table
 
@@ -47,8 +49,19 @@ def signed_times(y: Any) -> pd.Series:
         for row in np.flatnonzero(~valid)[:1]:
             cell = column.iloc[[row]].tolist()[0]
             raise ValueError(f"In y, {column.name!r} is {cell!r} in row {row}. {wanted}")
+    warn(doubt_about_flag(event.name))
     name = time.name if isinstance(time.name, str) else "time"
     return pd.Series(times.clip(min=INSTANT) * (2 * events - 1), name=name)
+
+
+def doubt_about_flag(name: Any) -> str | None:
+    """Published tables use a name such as "censor" for the event and for its opposite."""
+    if not re.search("cens|cnsr", str(name), re.IGNORECASE):
+        return None
+    return (
+        f"{name!r} is read as 1 where the event was seen. If its 1 means censored, every effect is "
+        "reversed: pass its opposite. Call it 'event' to end this warning."
+    )
 
 
 def kaplan_meier(y: np.ndarray, times: np.ndarray, weight: np.ndarray) -> np.ndarray:

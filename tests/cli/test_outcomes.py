@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pyro_dropout import load
+from pyro_dropout import Stream, load
 from tests.report.reading import Page
 
 rng = np.random.default_rng(0)
@@ -66,3 +66,17 @@ def test_prices_and_uneven_noise(run):
     table = run.table("predict", "m.pdo", "data.csv")
     assert np.corrcoef(np.log(np.log(table["upper"] / table["lower"])), X["b"])[0, 1] > 0.9
     assert "is for regression" in run.error(*FIT, "--noise=input", "--likelihood=ordinal")
+
+
+def test_a_flag_named_for_censoring_is_warned_of(run):
+    write(y=np.exp(E), CNSR=SCHOOL % 2)
+    assert "If its 1 means censored" in run(*FIT, "--event=CNSR", "--effects=linear").stderr
+
+
+def test_parquet_gives_the_order_of_its_levels(run):
+    levels = ["poor", "fair", "good"]
+    X.assign(y=pd.cut(X["a"] + E, [-9, -1, 1, 9], labels=levels)).to_parquet("data.parquet")
+    run("fit", "data.parquet", *FIT[2:], "--likelihood=ordinal", "--effects=linear")
+    assert list(load("m.pdo").classes_) == levels
+    y = Stream("data.parquet").read("y")
+    assert y.cat.ordered and list(y.cat.categories) == levels

@@ -140,3 +140,9 @@ def test_bad_times_are_named(y, message):
 def test_a_regression_on_censored_times_names_the_estimator():
     with pytest.warns(UserWarning, match="'status' like whether its event.*DropoutSurvival"):
         DropoutRegressor().fit(X.assign(status=Y["event"]), Y["time"].rename("FollowUpDays"))
+
+
+def test_a_flag_named_for_censoring_is_warned_of(rng):
+    X, wait = rng.normal(size=(60, 2)), rng.exponential(size=60)
+    with pytest.warns(UserWarning, match="'censored' is read as 1 where the event was seen"):
+        DropoutSurvival().fit(X, pd.DataFrame({"time": wait.clip(max=1), "censored": wait > 1}))

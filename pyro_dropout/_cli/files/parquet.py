@@ -51,6 +51,9 @@ def parquet_table(data: bytes, name: str, options: ReadOptions) -> Table:
         table.columns[label] = _values(table, label, column)
         if field in categories or _holds_codes(column):
             table.categorical.add(label)
+        if getattr(column.type, "ordered", False):
+            levels = column.unify_dictionaries().chunk(0).dictionary
+            table.orders[label] = list(map(as_text, levels.to_pylist()))
         if field in index:
             table.indexes.add(label)
     return table

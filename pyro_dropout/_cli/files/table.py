@@ -46,6 +46,7 @@ class Table:
     separator: str | None = None  # None unless the file is text
     unnamed: set[str] = field(default_factory=set)
     categorical: set[str] = field(default_factory=set)  # declared so by a typed source
+    orders: dict[str, list[str]] = field(default_factory=dict)  # levels that it declares ordered
     indexes: set[str] = field(default_factory=set)  # a saved frame's
     uncalculated: set[str] = field(default_factory=set)  # empty but for formulas
     has_nulls: bool = False  # whether the format marks gaps, so that no level stands for one

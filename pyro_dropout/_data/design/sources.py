@@ -171,15 +171,17 @@ class ParquetSource(Source):
         import pandas as pd
 
         found: dict[str, pd.Index] = {}
+        ordered: set[str] = set()
         names = [name for name in self.names if name in self._coded]
         for frame in self._frames(0, names) if names else ():
             for name, column in frame.items():
                 is_listed = isinstance(column.dtype, pd.CategoricalDtype)
+                ordered |= {name} if is_listed and column.cat.ordered else set()
                 levels = column.astype("category").cat.categories
                 if len(levels):
                     known = found.get(name, levels).append(levels).unique()
                     found[name] = known if is_listed else known.sort_values()
-        return {name: pd.CategoricalDtype(levels) for name, levels in found.items()}
+        return {name: pd.CategoricalDtype(own, name in ordered) for name, own in found.items()}
 
     def _frames(self, first: int, names: list[Any]) -> Iterator[Any]:
         import pyarrow as pa
