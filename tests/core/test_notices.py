@@ -37,7 +37,7 @@ def test_notices_keep_their_order_and_only_cautions_warn():
             "1 has an extreme value",
         ),
         (lambda: DropoutRegressor(guide="for", max_steps=2).fit(X, X[:, 0]), "still falling"),
-        (lambda: DropoutVAR(1).fit(EXTREME), "1 has an extreme value in row 3"),
+        (lambda: DropoutVAR(1).fit(EXTREME), "1 has an extreme value, 100000, in 1 row"),
     ],
 )
 def test_a_warning_points_at_the_users_line(call, message):
