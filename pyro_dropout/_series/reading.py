@@ -102,11 +102,13 @@ def read_runs(
     """Read the runs of `split_runs`, which must all bring the exogenous inputs."""
     if len(inputs) and any(exog is None for _, exog in pairs):
         raise ValueError(f"exog is needed for every run, with the columns {inputs.listed()}.")
-    what = [(f"run {k}", f"the exog of run {k}") for k in range(len(pairs))]
-    runs = [
-        read_run(*pair, names, inputs, notices, words if pairs[1:] else ("series", "exog"))
-        for pair, words in zip(pairs, what, strict=True)
-    ]
+    if len(pairs) == 1:
+        runs = [read_run(*pairs[0], names, inputs, notices)]
+    else:
+        runs = [
+            read_run(*pair, names, inputs, notices, (f"run {k}", f"the exog of run {k}"))
+            for k, pair in enumerate(pairs)
+        ]
     return without_codes(runs, names, inputs, notices)
 
 
@@ -149,7 +151,7 @@ def read_run(
     names: Columns,
     inputs: Columns,
     notices: Notices,
-    what: Sequence[str],
+    what: Sequence[str] = ("series", "exog"),
     fitted: Calendar | None = None,
 ) -> Run:
     """Read one run. Exogenous inputs that are not given come back as NaN."""
