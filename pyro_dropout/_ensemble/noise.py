@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pyro_dropout._data.design import DenseDesign, Design, as_tensor
-from pyro_dropout._data.scaling import Scaling
+from pyro_dropout._data.scaling import Scaling, weighted_quantile
 from pyro_dropout._ensemble.added import Offset
 from pyro_dropout._ensemble.ensemble import fit_linear
 from pyro_dropout._ensemble.mixture import Mixture
@@ -17,13 +17,17 @@ from pyro_dropout.likelihoods._spread import Spread
 
 _MOST_COLUMNS, _MOST_CELLS = 100, 20_000_000
 
+#: Features are held within Tukey's outer fences, this many interquartile ranges past the quartiles.
+#: The noise is the exponential of a line, which a skewed column's tail would take to any size.
+_FENCE = 3
+
 
 @dataclass(frozen=True)
 class Noise:
     """The logarithm of a factor on the fit's noise, ``features @ weights[:-1] + weights[-1]``.
 
     The features are some of the model's `columns`, its mean predictor, and that squared. They are
-    held within their training `limits`, and the result within its own, which come last.
+    held within their usual `limits`, and the result within its training range, which comes last.
     """
 
     columns: np.ndarray
@@ -46,6 +50,7 @@ class Noise:
         columns = promise.argsort(descending=True, stable=True)[:count].sort().values.cpu().numpy()
 
         features, weight = _features(mixture, task.x, columns), task.weight.cpu().numpy()
+        features = features.clip(*_usual_range(features, weight))
         centre = np.average(features, 0, weight)
         spread = np.average((features - centre) ** 2, 0, weight) ** 0.5
         scaling = Scaling(centre, np.where(spread > 1e-9, spread, 0))
@@ -68,6 +73,14 @@ class Noise:
         features = _features(mixture, x, self.columns).clip(*limits)
         log_scale = (features @ self.weights[:-1] + self.weights[-1]).clip(*ends)
         return as_tensor(np.exp(log_scale)).to(x.device)
+
+
+def _usual_range(features: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """A feature that mostly has one value, such as a rare flag, keeps its whole range."""
+    shares = np.array([0.25, 0.75])
+    low, high = np.transpose([weighted_quantile(values, weight, shares) for values in features.T])
+    reach = np.where(low < high, _FENCE * (high - low), np.inf)
+    return np.stack([low - reach, high + reach])
 
 
 def _features(mixture: Mixture, x: Design, columns: np.ndarray) -> np.ndarray:

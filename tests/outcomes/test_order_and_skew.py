@@ -56,6 +56,22 @@ def test_uneven_noise_is_covered_at_both_ends_saved_and_drawn(tmp_path):
         DropoutRegressor(noise="input", likelihood="poisson").fit(X, RANK)
 
 
+@pytest.mark.filterwarnings("ignore:The residuals bend")
+def test_the_tail_of_a_skewed_column_does_not_inflate_the_noise_and_so_the_mean():
+    skewed = X.assign(c=np.exp(X["c"]))
+    scale = 0.3 * np.exp(skewed["c"].clip(upper=4) / 3)
+    model = DropoutRegressor(likelihood="lognormal", noise="input")
+    predicted = model.fit(skewed, np.exp(F + scale * E)).predict(skewed)
+    assert abs(np.log(predicted) - F - scale**2 / 2).max() < np.log(10)
+
+
+def test_a_rare_flag_keeps_its_own_noise():
+    flagged = pd.concat([X, -X], ignore_index=True).assign(e=np.arange(1600) < 14)
+    y = flagged["a"] + np.where(flagged["e"], 10, 1) * np.r_[E, E[::-1]]
+    lower, upper = DropoutRegressor(noise="input").fit(flagged, y).predict_interval(flagged)
+    assert_allclose((upper - lower)[:14].mean() / 3.29, 10, rtol=0.4)
+
+
 @pytest.mark.parametrize(
     ("model", "y", "option"),
     [
