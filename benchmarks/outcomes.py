@@ -96,7 +96,7 @@ def survival(options: argparse.Namespace) -> None:
         grid = np.unique(np.quantile(y["time"], np.linspace(0.1, 0.8, 20)))
         for train, test in StratifiedKFold(**FOLDS).split(X, y["event"]):
             times = grid[(y["time"][test].min() <= grid) & (grid < y["time"][test].max())]
-            plain = numbers(X, train).to_numpy()
+            plain = numbers(X, train).to_numpy().clip(-20, 20)  # A lone flag overflows Coxnet.
             for method in options.methods or ("ours", "coxnet", "ridge"):
                 start, x = time.process_time(), plain
                 if method == "ours":
