@@ -23,10 +23,14 @@ def penalty_weight(progress: float) -> float:
     return CHOOSING * min(progress / WARM, 1.0) if progress < CHOSEN else FINISHING
 
 
+SCALE_TRAVEL, CAP = 30, 0.2
+
+
 def step_sizes(step: int, steps: int, lr: float) -> tuple[float, float, float]:
     """Return those of the network's parameters, of the scales, and of the keep probabilities."""
     chosen = round(CHOSEN * steps)
+    scale = min(max(SCALE_TRAVEL / steps, SCALE_STEP), 0.2)
     if step < chosen:
-        return lr, SCALE_STEP, min(max(TRAVEL / steps, SCALE_STEP), 0.2)
+        return lr, scale, min(max(TRAVEL / steps, SCALE_STEP), CAP)
     decay = cosine(step - chosen, steps - chosen)
-    return decay * lr, decay * SCALE_STEP, 0.0
+    return decay * lr, decay * scale, 0.0

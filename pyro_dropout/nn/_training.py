@@ -22,6 +22,8 @@ def train(
     check_count("epochs", epochs)
     if not (isinstance(lr, (int, float)) and 0 < lr < math.inf):
         raise ValueError(f"lr must be a number above 0; got {lr!r}.")
+    if getattr(loss, "reduction", "mean") != "mean":
+        raise ValueError(f"loss must be the mean over the batch; got reduction={loss.reduction!r}.")
     length = _length(loader)
     logits = list(masked.rates.parameters())
     own = [*masked.net.parameters(), *(loss.parameters() if isinstance(loss, nn.Module) else ())]
