@@ -10,7 +10,6 @@ import torch
 from pyro import poutine
 from pyro.poutine.runtime import am_i_wrapped
 from torch import Tensor, nn
-from torch.utils.data import default_collate
 
 from pyro_dropout._core.checks import check_choice, check_count, check_share
 from pyro_dropout._core.masks import penalise, sample_mask
@@ -21,10 +20,11 @@ from pyro_dropout._core.provenance import Untracked
 from pyro_dropout._core.words import listing
 from pyro_dropout.guides import FORGuide, MaskGuide, UORGuide
 from pyro_dropout.nn._law import WeightLaw
+from pyro_dropout.nn._nests import Inputs, as_inputs, stack
 from pyro_dropout.nn._passes import Pass, Way, refuse_outside_pass
-from pyro_dropout.nn._probes import Inputs, agree, as_inputs, outputs_of, probes_like
+from pyro_dropout.nn._probes import agree, outputs_of, probes_like
 from pyro_dropout.nn._schedule import penalty_weight
-from pyro_dropout.nn._survey import check_precision, read_directly, survey
+from pyro_dropout.nn._survey import check_precision, frozen_parts, read_directly, survey
 from pyro_dropout.nn._training import train
 
 FAMILIES: dict[str, Any] = {"for": FORGuide, "uor": partial(UORGuide, per_site=True)}
@@ -103,6 +103,8 @@ class MaskedModule(ParamModule):
             for module in self.net.modules()
             if not set(thetas).isdisjoint(module.parameters(recurse=False))
         ]
+        self._frozen = frozen_parts(net)
+        self.train()
         self._notices.warn()
 
     @property
@@ -117,6 +119,14 @@ class MaskedModule(ParamModule):
             return self._run(self._keep(), "outputs", *args, **kwargs)
         self._check_rates_learned()
         return self._run(self._keep(), "mean", *args, **kwargs)
+
+    def train(self, mode: bool = True) -> Self:
+        """Set the mode. Parts that came frozen and in evaluation mode stay so while frozen."""
+        super().train(mode)
+        for part in map(self.net.get_submodule, self._frozen):
+            if not any(p.requires_grad for p in part.parameters()):
+                part.eval()
+        return self
 
     def penalty(self, *, progress: float | None = None) -> Tensor:
         """Return the KL terms of the bound over `n_rows`, to add to a mean negative log-likelihood.
@@ -148,7 +158,8 @@ class MaskedModule(ParamModule):
         Parameters
         ----------
         loader : DataLoader, or another collection with a length
-            Batches ``(x, y)``, or ``(*inputs, y)``. Tensors are moved to the network's device.
+            Batches ``(x, y)``, or ``(*inputs, y)``. Tensors, also within dicts and lists, are
+            moved to the network's device.
         loss : callable
             ``loss(output, y)``, the negative log-likelihood of a row, averaged over the batch.
             If it is a module, its parameters are trained too.
@@ -179,9 +190,7 @@ class MaskedModule(ParamModule):
         inputs, keep = as_inputs(x), torch.cat(list(self.keep_prob().values()))
         self._check_collapse(inputs)
         with _evaluating(self.net):
-            return default_collate(
-                [self._run(keep.bernoulli(), "weights", *inputs) for _ in range(n)]
-            )
+            return stack([self._run(keep.bernoulli(), "weights", *inputs) for _ in range(n)])
 
     def pruned(self, example_input: Any, *, threshold: float = DROPPED) -> nn.Module:
         """Return a plain, smaller copy of the network under the mean mask, in evaluation mode.
@@ -290,8 +299,8 @@ class MaskedModule(ParamModule):
         keep = torch.cat(list(by_layer.values()))
         run = partial(self._run, keep * (keep >= threshold), "mean")
         with _evaluating(self.net):
-            first, *others = (outputs_of(run, [probe]) for probe in probes_like(inputs))
-        if all(agree(first, other) for other in others):
+            first, *others = (outputs_of(run, [probe]) for probe in probes_like(run, inputs))
+        if others and all(agree(first, other) for other in others):
             warn(
                 f"The network collapsed: no input of {listing(empty, show=repr)} is kept, and the "
                 "output is a constant. Check n_rows, and that the loss is a negative "

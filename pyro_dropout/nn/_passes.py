@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextvars import ContextVar
-from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -12,7 +11,8 @@ from torch.overrides import TorchFunctionMode
 
 from pyro_dropout.nn._weight import MaskedWeight
 
-#: What stands for a weight: its mean; one draw; or, in a layer's product, a draw of the output.
+#: What stands for a weight: its mean; one draw; or that, but for a draw of each row's output
+#: where a linear layer is given rows.
 Way = Literal["mean", "weights", "outputs"]
 
 _PRODUCTS = (functional.linear, functional.conv1d, functional.conv2d)
@@ -53,17 +53,16 @@ class Pass(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        kwargs, is_product = kwargs or {}, function in _PRODUCTS
-        if is_product and self.way == "outputs" and len(args) > 2:
-            x, theta, bias = args[:3]
+        kwargs = kwargs or {}
+        if function is functional.linear and self.way == "outputs" and len(args) == 3:
+            x, theta, bias = args
             place = self.places.get(id(theta))
-            if place is not None and id(x) not in self.places and self.weights[place].takes(x):
-                product = partial(_product, function, args[3:], kwargs)
-                return self.weights[place].draw_output(product, x, bias)
+            if place is not None and id(x) not in self.places and self.weights[place].takes_rows(x):
+                return self.weights[place].draw_rows(x, bias)
         met: list[int] = []
         options = {key: self._swap(value, met) for key, value in kwargs.items()}
         result = function(*self._swap(args, met), **options)
-        if met and not is_product and _uses_values(function, result):
+        if met and function not in _PRODUCTS and _uses_values(function, result):
             self.read.update(met)
         return result
 
@@ -79,10 +78,6 @@ class Pass(TorchFunctionMode):
                 weight = self.weights[place]
                 self.values[place] = weight.mean() if self.way == "mean" else weight.draw()
         return self.values[place]
-
-
-def _product(function: Any, options: Any, named: Any, *operands: Tensor | None) -> Tensor:
-    return function(*operands, *options, **named)
 
 
 def _uses_values(function: Any, result: Any) -> bool:

@@ -15,7 +15,8 @@ from torch import Tensor, fx, nn
 
 from pyro_dropout._core.notices import warn
 from pyro_dropout._core.words import listing
-from pyro_dropout.nn._probes import Inputs, agree, outputs_of, probes_like
+from pyro_dropout.nn._nests import Inputs
+from pyro_dropout.nn._probes import agree, outputs_of, probes_like
 from pyro_dropout.nn._survey import MASKABLE
 
 #: Whether a network still computes what it did.
@@ -24,7 +25,7 @@ Check = Callable[[nn.Module], bool]
 
 def shrink(net: nn.Module, names: Sequence[str], inputs: Inputs) -> nn.Module:
     """Return `net`, which is spent, without the unused inputs of the layers `names`."""
-    probes = probes_like(inputs)
+    probes = probes_like(net, inputs)
     expected = outputs_of(net, probes)
     if not all(output.isfinite().all() for output in outputs_of(net, [inputs])):
         raise ValueError("The network's output for example_input holds NaN or an infinity.")

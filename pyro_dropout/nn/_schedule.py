@@ -1,7 +1,8 @@
 """How the penalty's weight and the step sizes change over a run: first prune, then finish.
 
 The full bound drops so much that it predicts worse than the plain network. A lighter one chooses
-the units, and with those fixed a much lighter one fits their weights.
+the units, and a much lighter one fits their weights. A dropped unit does not return, since by
+then its weights have gone to zero.
 """
 
 from pyro_dropout._inference.adam import cosine
@@ -12,25 +13,25 @@ WARM, CHOSEN = 0.2, 0.6
 #: The weight of the KL terms while the units are chosen, and after.
 CHOOSING, FINISHING = 0.3, 0.02
 
-#: The step size of log s and of the slabs.
-SCALE_STEP = 0.01
+#: The step size of the logits and log scales is this over the number of steps, within limits.
+#: Any faster, and a short run drops units whose weights have had no time to learn.
+TRAVEL, SLOWEST, FASTEST = 100.0, 0.01, 0.05
 
-#: The sum of a logit's step sizes over a run, so that a short run can still drop a unit.
-TRAVEL = 100.0
+#: A falling logit's gradient vanishes exponentially. With a longer memory Adam would stall.
+LOGIT_BETAS = (0.9, 0.9)
 
 
 def penalty_weight(progress: float) -> float:
-    return CHOOSING * min(progress / WARM, 1.0) if progress < CHOSEN else FINISHING
+    return CHOOSING * _warmth(progress) if progress < CHOSEN else FINISHING
 
 
-SCALE_TRAVEL, CAP = 30, 0.2
+def step_sizes(step: int, steps: int, lr: float) -> tuple[float, float]:
+    """Return that of the network's own parameters, and that of the logits and log scales."""
+    chosen = int(CHOSEN * steps)
+    decay = cosine(max(step - chosen, 0), steps - chosen)
+    size = min(max(TRAVEL / steps, SLOWEST), FASTEST)
+    return decay * lr, decay * size * _warmth((step + 1) / steps)
 
 
-def step_sizes(step: int, steps: int, lr: float) -> tuple[float, float, float]:
-    """Return those of the network's parameters, of the scales, and of the keep probabilities."""
-    chosen = round(CHOSEN * steps)
-    scale = min(max(SCALE_TRAVEL / steps, SCALE_STEP), 0.2)
-    if step < chosen:
-        return lr, scale, min(max(TRAVEL / steps, SCALE_STEP), CAP)
-    decay = cosine(step - chosen, steps - chosen)
-    return decay * lr, decay * scale, 0.0
+def _warmth(progress: float) -> float:
+    return min(progress / WARM, 1.0)

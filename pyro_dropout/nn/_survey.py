@@ -57,6 +57,15 @@ def survey(net: nn.Module, notices: Notices) -> list[Layer]:
     return list(found.values())
 
 
+def frozen_parts(net: nn.Module) -> list[str]:
+    """Name the parts in evaluation mode whose parameters are all frozen, such as a backbone."""
+    return [
+        name
+        for name, part in net.named_modules()
+        if not part.training and {p.requires_grad for p in part.parameters()} == {False}
+    ]
+
+
 def check_precision(weight: Tensor) -> None:
     if weight.dtype not in (torch.float32, torch.float64):
         raise ValueError(
@@ -67,6 +76,6 @@ def check_precision(weight: Tensor) -> None:
 
 def read_directly(layer: Layer) -> str:
     return (
-        f"The network reads the weights of {layer.name!r} without calling that layer. There they "
-        "are masked by one draw for the whole batch, which learns more slowly."
+        f"The network reads the weights of {layer.name!r} without calling that layer. They are "
+        "masked there too, but pruned() may have to leave the dropped ones in place, as zeros."
     )

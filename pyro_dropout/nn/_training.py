@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sized
+from itertools import islice
 from typing import Any
 
 import torch
@@ -11,8 +12,8 @@ from tqdm.auto import tqdm
 from pyro_dropout._core.checks import check_count
 from pyro_dropout._core.notices import warn
 from pyro_dropout._inference.adam import BETAS, MAX_LOGIT
-from pyro_dropout.nn._probes import Inputs
-from pyro_dropout.nn._schedule import step_sizes
+from pyro_dropout.nn._nests import Inputs, map_tensors
+from pyro_dropout.nn._schedule import LOGIT_BETAS, step_sizes
 
 
 def train(
@@ -27,7 +28,11 @@ def train(
     length = _length(loader)
     logits = list(masked.rates.parameters())
     own = [*masked.net.parameters(), *(loss.parameters() if isinstance(loss, nn.Module) else ())]
-    groups = [{"params": params} for params in (own, masked.law.parameters(), logits)]
+    groups: list[dict[str, Any]] = [
+        {"params": own},
+        {"params": masked.law.parameters()},
+        {"params": logits, "betas": LOGIT_BETAS},
+    ]
     device, steps = logits[0].device, epochs * length
     adam = torch.optim.Adam(groups, betas=BETAS, fused=device.type in ("cpu", "cuda"))
     masked.train()
@@ -35,9 +40,10 @@ def train(
     with tqdm(total=steps, desc="Fitting", unit=" steps", disable=disable, leave=False) as bar:
         for epoch in range(epochs):
             rows = taken = 0
-            for step, batch in zip(range(epoch * length, (epoch + 1) * length), loader):
+            for step, batch in enumerate(islice(loader, length), epoch * length):
                 inputs, y = _split(batch, device)
-                for group, size in zip(adam.param_groups, step_sizes(step, steps, lr), strict=True):
+                slow, fast = step_sizes(step, steps, lr)
+                for group, size in zip(adam.param_groups, (slow, fast, fast), strict=True):
                     group["lr"] = size
                 misfit = _checked(loss(masked(*inputs), y), step)
                 adam.zero_grad()
@@ -77,9 +83,10 @@ def _split(batch: Any, device: torch.device) -> tuple[Inputs, Any]:
     if not isinstance(batch, (list, tuple)) or len(batch) < 2:
         size = f" of length {len(batch)}" if isinstance(batch, Sized) else ""
         raise ValueError(
-            f"Each batch must be (x, y), or (*inputs, y); got a {type(batch).__name__}{size}."
+            f"Each batch must be (x, y), or (*inputs, y); got a {type(batch).__name__}{size}. "
+            "x and y may be dicts. Give the DataLoader a collate_fn that returns the two."
         )
-    *inputs, y = (part.to(device) if isinstance(part, Tensor) else part for part in batch)
+    *inputs, y = map_tensors(lambda tensor: tensor.to(device), batch)
     return tuple(inputs), y
 
 

@@ -1,15 +1,12 @@
 """One weight tensor under its masks, of a linear layer or a convolution."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from pyro_dropout._core.moments import Moments
-
-#: A layer's product, of its input, a weight and a bias.
-Product = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
 
 class MaskedWeight(NamedTuple):
@@ -30,45 +27,35 @@ class MaskedWeight(NamedTuple):
     scale_out: Tensor
 
     def mean(self) -> Tensor:
-        return self.theta * self._by_output(self._by_group(self.mask), 0)
+        return self.theta * self._by_weight(self.mask)
 
     def draw(self) -> Tensor:
-        scale = self._by_output(self._by_group(self.scale_in), 0)
+        # randn_like is several times slower where the channels come last in memory.
+        noise = torch.randn(self.theta.shape, dtype=self.theta.dtype, device=self.theta.device)
         scale_out = self.scale_out.view(-1, 1, *self._kernel())
-        return self.mean() + _noise_like(self.theta) * scale * scale_out
+        return self.mean() + noise * self._by_weight(self.scale_in) * scale_out
 
-    def takes(self, x: Tensor) -> bool:
-        """Whether `x` has this layer's inputs on the axis where the layer looks for them."""
-        axis = 1 - self.theta.dim()
-        return not x.is_nested and x.dim() >= -axis and x.shape[axis] == len(self.mask)
+    def takes_rows(self, x: Tensor) -> bool:
+        """Whether this is a linear layer, and `x` holds one vector of its inputs for each row."""
+        return self.theta.dim() == x.dim() == 2 and not x.is_nested and x.shape[1] == len(self.mask)
 
-    def draw_output(self, product: Product, x: Tensor, bias: Tensor | None) -> Tensor:
-        """Draw each output from its Gaussian (Wang & Manning 2013, section 2.3).
+    def draw_rows(self, x: Tensor, bias: Tensor | None) -> Tensor:
+        """Draw each row's output from its Gaussian (Wang & Manning 2013, section 2.3).
 
-        Unlike the noise of one draw of the weights, this averages out over a batch.
+        Unlike the noise of one draw of the weights, this averages out over a batch. It would be
+        wrong for the places of an image or a sequence, which share their weights: pooling would
+        average away noise that a drawn network has.
         """
-        mean = product(x, self.mean(), bias)
-        weight_var = self._by_group(self.scale_in * self.scale_in)
-        var = product(x * x, weight_var.expand(-1, *self.theta.shape[1:]), None)
-        var = var.to(self.theta.dtype).relu()  # Some algorithms for convolutions round below 0.
-        std = self._by_output(Moments(var, var).std(), 1 - self.theta.dim())
-        noise = _noise_like(mean) * std * self.scale_out.view(-1, *self._kernel())
+        mean = functional.linear(x, self.mean(), bias)
+        var = (x.to(self.scale_in.dtype) * self.scale_in).square().sum(1, keepdim=True)
+        noise = torch.randn_like(mean) * Moments(var, var).std() * self.scale_out
         return mean + noise.to(mean.dtype)
 
     def _kernel(self) -> tuple[int, ...]:
         return (1,) * (self.theta.dim() - 2)
 
-    def _by_group(self, by_input: Tensor) -> Tensor:
-        return by_input.view(self.groups, -1, *self._kernel())
-
-    def _by_output(self, by_group: Tensor, axis: int) -> Tensor:
+    def _by_weight(self, by_input: Tensor) -> Tensor:
+        by_group = by_input.view(self.groups, -1, *self._kernel())
         if self.groups == 1:
             return by_group
-        return by_group.repeat_interleave(len(self.theta) // self.groups, axis)
-
-
-def _noise_like(like: Tensor) -> Tensor:
-    """``randn_like`` is several times slower where the channels come last in memory."""
-    noise = torch.empty_like(like)
-    noise.as_strided((noise.numel(),), (1,)).normal_()
-    return noise
+        return by_group.repeat_interleave(len(self.theta) // self.groups, 0)

@@ -81,7 +81,9 @@ def _layers(ax: Axes, layers: Iterable[Any], texts: list[str]) -> Axes:
         ax.stairs(foot - 0.8 * prob, edges, baseline=foot, fill=True, color=BLUE)
         ax.text(1.02, row, f"{prob.sum():,.0f} of {len(prob):,}", va="center", size="small")
     label_rows(ax, texts)
-    ax.set(xlim=(0, 1), ylabel="Layer", xlabel="Share of inputs, each as tall as its keep probability")
+    ax.set(
+        xlim=(0, 1), ylabel="Layer", xlabel="Share of inputs, each as tall as its keep probability"
+    )
     return ax
 
 

@@ -69,18 +69,19 @@ def test_a_depthwise_convolution_loses_the_channels_that_nothing_reads():
     assert shapes_after_pruning(net, {"1": HALF, "2": HALF}, (3, 3, 3)) == [(2, 3), (2, 1), (5, 2)]
 
 
-def test_a_grouped_convolution_keeps_its_size_and_says_so():
+def test_a_grouped_convolution_keeps_its_inputs_and_says_so():
     net = nn.Sequential(nn.Conv2d(3, 4, 1), nn.Conv2d(4, 4, 2, groups=2), nn.Conv2d(4, 5, 1))
     with pytest.warns(UserWarning, match="inputs of '1' stay"):
         shapes = shapes_after_pruning(net, {"1": [0.0, 0.9, 0.9, 0.0], "2": HALF}, (3, 3, 3))
-    assert shapes[:2] == [(4, 3), (4, 2)] and shapes[2] == (5, 2)
+    assert shapes == [(4, 3), (2, 2), (5, 2)]
 
 
-@pytest.mark.filterwarnings("ignore:These weights", "ignore:The network reads")
 def test_a_transformer_loses_hidden_units():
     net = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
-    with pytest.warns(UserWarning, match="'self_attn.out_proj' stay"):
-        shapes = shapes_after_pruning(net, {"self_attn.out_proj": HALF, "linear2": HALF * 2}, (5, 4))
+    keep = {"self_attn.out_proj": HALF, "linear2": HALF * 2}
+    with pytest.warns(UserWarning) as caught:
+        shapes = shapes_after_pruning(net, keep, (5, 4))
+    assert "'self_attn.out_proj' stay" in str(caught[-1].message)
     assert shapes == [(12, 4), (4, 4), (4, 4), (4, 4)]
 
 
