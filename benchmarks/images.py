@@ -28,7 +28,7 @@ from benchmarks.networks import read
 from pyro_dropout.nn import MaskedModule
 
 #: The network, its epochs, its batch size and the number of runs. All methods get the same.
-WORK = {"resnet": (resnet, 60, 64, 3), "mlp": (mlp, 30, 256, 1), "lenet": (lenet, 8, 128, 1)}
+WORK = {"resnet": (resnet, 60, 64, 3), "mlp": (mlp, 30, 256, 1), "lenet": (lenet, 10, 128, 1)}
 
 DRAWS = 20
 

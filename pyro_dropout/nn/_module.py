@@ -17,12 +17,11 @@ from pyro_dropout._core.means import carries_variance
 from pyro_dropout._core.notices import Notices, warn
 from pyro_dropout._core.params import ParamModule, assign
 from pyro_dropout._core.provenance import Untracked
-from pyro_dropout._core.words import listing
 from pyro_dropout.guides import FORGuide, MaskGuide, UORGuide
+from pyro_dropout.nn._faults import changed, collapsed, leaning_on_noise
 from pyro_dropout.nn._law import WeightLaw
 from pyro_dropout.nn._nests import Inputs, as_inputs, stack
 from pyro_dropout.nn._passes import Pass, Way, refuse_outside_pass
-from pyro_dropout.nn._probes import agree, outputs_of, probes_like
 from pyro_dropout.nn._schedule import penalty_weight
 from pyro_dropout.nn._survey import check_precision, frozen_parts, read_directly, survey
 from pyro_dropout.nn._training import train
@@ -32,8 +31,9 @@ FAMILIES: dict[str, Any] = {"for": FORGuide, "uor": partial(UORGuide, per_site=T
 #: Where keep probabilities start: a unit that is often dropped cannot learn to be useful.
 START_KEEP = 0.95
 
-#: An input counts as dropped under this keep probability.
-DROPPED = 0.01
+#: An input counts as dropped under this keep probability. Near 0 a logit's gradient is mostly
+#: noise, and it sinks slowly. A whole layer's rate may be low and still in use.
+DROPPED = {"for": 0.2, "uor": 0.01}
 
 
 class MaskedModule(ParamModule):
@@ -51,7 +51,7 @@ class MaskedModule(ParamModule):
     Parameters
     ----------
     net : nn.Module
-        It is left as it is. Weights that get no mask are named in a warning.
+        It is left as it is. Weights that get no mask, such as frozen ones, are named in a warning.
     n_rows : int
         The size of the training set.
     guide : {"for", "uor"}
@@ -169,9 +169,10 @@ class MaskedModule(ParamModule):
         progress : bool, optional
             Whether to show a bar. By default one shows on a terminal.
         """
-        batch = train(self, loader, loss, epochs, lr, progress)
-        self._check_collapse(batch)
-        return self.eval()
+        inputs, y = train(self, loader, loss, epochs, lr, progress)
+        self.eval()
+        warn(self._collapse(inputs) or leaning_on_noise(self._run, self._keep(), inputs, y, loss))
+        return self
 
     def keep_prob(self) -> dict[str, Tensor]:
         """Return the keep probabilities of each layer's inputs, by the layer's name."""
@@ -188,31 +189,35 @@ class MaskedModule(ParamModule):
         """
         check_count("n", n)
         inputs, keep = as_inputs(x), torch.cat(list(self.keep_prob().values()))
-        self._check_collapse(inputs)
+        warn(self._collapse(inputs))
         with _evaluating(self.net):
             return stack([self._run(keep.bernoulli(), "weights", *inputs) for _ in range(n)])
 
-    def pruned(self, example_input: Any, *, threshold: float = DROPPED) -> nn.Module:
+    def pruned(self, example_input: Any, *, threshold: float | None = None) -> nn.Module:
         """Return a plain, smaller copy of the network under the mean mask, in evaluation mode.
 
         Parameters
         ----------
         example_input : Tensor, or a tuple of the network's arguments
             A small batch. Channels are followed along its path, and each cut is checked on it.
-        threshold : float
-            Inputs with a keep probability under this go. With 0 the copy is exact.
+        threshold : float, optional
+            Inputs with a keep probability under this go: by default 0.2, or 0.01 for ``"uor"``.
+            With 0 the copy is exact. It warns if the example's output changes by over a tenth.
         """
         from pyro_dropout.nn._pruning import shrink  # Torch-Pruning loads only for this.
 
+        threshold = DROPPED[self._family] if threshold is None else threshold
         check_share("threshold", threshold)
         inputs, keep = as_inputs(example_input), torch.cat(list(self.keep_prob().values()))
-        self._check_collapse(inputs, threshold)
+        kept = keep * (keep >= threshold)
+        with _evaluating(self.net):
+            warn(self._collapse(inputs, threshold) or changed(self._run, keep, kept, inputs))
         with torch.inference_mode(False), torch.enable_grad():
             net, guards = copy.deepcopy((self.net, self._guards))
             for guard in guards:
                 guard.remove()
             thetas = [layer.weight(net) for layer in self._layers]
-            for weight in self.law.weights(thetas, keep * (keep >= threshold), noisy=False):
+            for weight in self.law.weights(thetas, kept, noisy=False):
                 assign(weight.theta, weight.mean())
             names = [layer.name for layer in self._layers]
             return shrink(net.eval().requires_grad_(), names, inputs)
@@ -267,15 +272,15 @@ class MaskedModule(ParamModule):
         mask = torch.cat(masks).to(prior.dtype)
         named = dict(self.net.named_parameters())
         values = {key: self.param(f"net.{key}") for key in named}
-        by_parameter = dict(zip(named.values(), values.values(), strict=True))
+        by_parameter: dict[Tensor, Tensor] = dict(zip(named.values(), values.values(), strict=True))
         thetas = [by_parameter[theta] for theta in self._thetas()]
         way: Way = "weights" if poutine.get_mask() is False else "outputs"
         if way == "outputs":
             penalise(f"{self.name}_occam", plain.give(self.law.occam_cost(thetas, mask)))
 
         def net(*args: Any, **kwargs: Any) -> Any:
-            changed = {key: value for key, value in values.items() if value is not named[key]}
-            return torch.func.functional_call(self.net, changed, args, kwargs)
+            others = {key: value for key, value in values.items() if value is not named[key]}
+            return torch.func.functional_call(self.net, others, args, kwargs)
 
         args = [plain.take(value) for value in args]
         kwargs = {key: plain.take(value) for key, value in kwargs.items()}
@@ -290,23 +295,10 @@ class MaskedModule(ParamModule):
                 "Give SVI masked.guide(model), or give your optimiser all of masked.parameters()."
             )
 
-    def _check_collapse(self, inputs: Inputs, threshold: float = DROPPED) -> None:
-        """Warn if layers that keep nothing cut every path. One idle residual branch does not."""
-        by_layer = self.keep_prob()
-        empty = [name for name, keep in by_layer.items() if keep.max() < threshold]
-        if not empty:
-            return
-        keep = torch.cat(list(by_layer.values()))
-        run = partial(self._run, keep * (keep >= threshold), "mean")
+    def _collapse(self, inputs: Inputs, threshold: float | None = None) -> str | None:
+        threshold = DROPPED[self._family] if threshold is None else threshold
         with _evaluating(self.net):
-            first, *others = (outputs_of(run, [probe]) for probe in probes_like(run, inputs))
-        if others and all(agree(first, other) for other in others):
-            warn(
-                f"The network collapsed: no input of {listing(empty, show=repr)} is kept, and the "
-                "output is a constant. Check n_rows, and that the loss is a negative "
-                "log-likelihood, which a squared error is only for noise with a variance of 1/2. "
-                "Or train for longer, or on more rows."
-            )
+            return collapsed(self._run, self.keep_prob(), threshold, inputs)
 
 
 @contextmanager

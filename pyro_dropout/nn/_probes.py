@@ -31,11 +31,15 @@ def _varied(value: Tensor) -> Tensor:
     return value.flatten()[torch.randperm(value.numel(), device=value.device)].view(value.shape)
 
 
+def call(net: Callable[..., Any], inputs: Inputs) -> list[Tensor]:
+    """Return the output's tensors. The network gets copies, which it may change in place."""
+    return list(tensors_in(net(*map_tensors(torch.clone, inputs))))
+
+
 def outputs_of(net: Callable[..., Any], probes: Sequence[Inputs]) -> list[Tensor]:
     # cuDNN's convolutions may round to three digits, which would look like a change.
     with isolated(0), torch.no_grad(), torch.backends.cudnn.flags(enabled=False):
-        # The network gets copies, since it may change its inputs in place.
-        return list(tensors_in([net(*map_tensors(torch.clone, inputs)) for inputs in probes]))
+        return [output for inputs in probes for output in call(net, inputs)]
 
 
 def agree(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:

@@ -16,7 +16,7 @@ from torch import Tensor, fx, nn
 from pyro_dropout._core.notices import warn
 from pyro_dropout._core.words import listing
 from pyro_dropout.nn._nests import Inputs
-from pyro_dropout.nn._probes import agree, outputs_of, probes_like
+from pyro_dropout.nn._probes import agree, call, outputs_of, probes_like
 from pyro_dropout.nn._survey import MASKABLE
 
 #: Whether a network still computes what it did.
@@ -35,7 +35,7 @@ def shrink(net: nn.Module, names: Sequence[str], inputs: Inputs) -> nn.Module:
             return agree(expected, outputs_of(trial, probes))
         return False
 
-    net = _cut_sources(net, names, inputs, is_intact)
+    net = _cut_sources(net, inputs, is_intact)
     unreached, stuck = set(names) - _called(net, names, inputs), []
     for name in names:
         layer = net.get_submodule(name)
@@ -71,16 +71,14 @@ def _called(net: nn.Module, names: Sequence[str], inputs: Inputs) -> set[str]:
     return called
 
 
-def _cut_sources(
-    net: nn.Module, names: Sequence[str], inputs: Inputs, is_intact: Check
-) -> nn.Module:
+def _cut_sources(net: nn.Module, inputs: Inputs, is_intact: Check) -> nn.Module:
     """Remove the outputs that no later layer uses, with their entries in normalisations."""
     graph = None
-    for name in names:
+    for name in [name for name, module in net.named_modules() if isinstance(module, MASKABLE)]:
         before = copy.deepcopy(net)
         try:
             graph = graph or torch_pruning.DependencyGraph().build_dependency(
-                net, inputs, forward_fn=lambda module, args: module(*args), verbose=False
+                net, inputs, forward_fn=call, verbose=False
             )
         except Exception as error:
             warn(
@@ -101,7 +99,8 @@ def _cut(graph: Any, layer: Any) -> bool:
         return False
     outputs = range(len(layer.weight))
     cut = graph.get_pruner_of_module(layer).prune_out_channels
-    needed, is_read = set(), False
+    needed: set[int] = set()
+    is_read = False
     for item in graph.get_pruning_group(layer, cut, list(outputs)):
         reader = item.dep.target.module
         # A depthwise convolution or a normalisation passes its channels on, and is no reader.

@@ -29,6 +29,8 @@ def survey(net: nn.Module, notices: Notices) -> list[Layer]:
         weight = dict(module.named_parameters(recurse=False)).get("weight")
         if not isinstance(module, MASKABLE) or weight is None or not weight.numel():
             continue
+        if not weight.requires_grad:
+            continue
         check_precision(weight)
         if not weight.isfinite().all():
             raise ValueError(f"The weights of the layer {name!r} hold NaN or an infinity.")
@@ -42,10 +44,17 @@ def survey(net: nn.Module, notices: Notices) -> list[Layer]:
         if first.name != name:
             notices.note(f"The layer {name!r} shares the weights and masks of {first.name!r}.")
     if not found:
-        raise ValueError("The network has no Linear, Conv1d or Conv2d layer with plain weights.")
+        raise ValueError(
+            "The network has no Linear, Conv1d or Conv2d layer with plain weights that are not "
+            "frozen. To prune a frozen network, call requires_grad_() on it first."
+        )
     if len({(weight.device, weight.dtype) for weight in found}) > 1:
         raise ValueError("The network's layers must all have one device and one dtype.")
-    skipped = [name for name, p in net.named_parameters() if p.dim() > 1 and p not in found]
+    others = {name: p for name, p in net.named_parameters() if p.dim() > 1 and p not in found}
+    frozen = [name for name, p in others.items() if not p.requires_grad]
+    skipped = [name for name, p in others.items() if p.requires_grad]
+    if frozen:
+        notices.caution(f"Frozen weights get no masks: {listing(frozen, len(frozen), repr)}.")
     if skipped:
         notices.caution(
             f"These weights get no masks and no penalty: {listing(skipped, len(skipped), repr)}. "

@@ -18,8 +18,8 @@ from pyro_dropout.nn._schedule import LOGIT_BETAS, step_sizes
 
 def train(
     masked: Any, loader: Any, loss: Any, epochs: int, lr: float, progress: bool | None
-) -> Inputs:
-    """Take the steps of `MaskedModule.fit`, and return the last batch's inputs."""
+) -> tuple[Inputs, Any]:
+    """Take the steps of `MaskedModule.fit`, and return the last batch."""
     check_count("epochs", epochs)
     if not (isinstance(lr, (int, float)) and 0 < lr < math.inf):
         raise ValueError(f"lr must be a number above 0; got {lr!r}.")
@@ -42,8 +42,7 @@ def train(
             rows = taken = 0
             for step, batch in enumerate(islice(loader, length), epoch * length):
                 inputs, y = _split(batch, device)
-                slow, fast = step_sizes(step, steps, lr)
-                for group, size in zip(adam.param_groups, (slow, fast, fast), strict=True):
+                for group, size in zip(adam.param_groups, step_sizes(step, steps, lr), strict=True):
                     group["lr"] = size
                 misfit = _checked(loss(masked(*inputs), y), step)
                 adam.zero_grad()
@@ -63,7 +62,7 @@ def train(
                     "It sets the weight of the penalty, and should be the size of the training set."
                 )
     adam.zero_grad()
-    return inputs
+    return inputs, y
 
 
 def _length(loader: Any) -> int:

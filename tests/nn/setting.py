@@ -1,9 +1,19 @@
 """Putting a masked module in a known state."""
 
 import torch
+from torch import nn
 
 from pyro_dropout._core.params import assign
 from pyro_dropout.nn import MaskedModule
+
+
+class Calling(nn.Module):
+    def __init__(self, function, **layers):
+        super().__init__()
+        self.function, self.layers = function, nn.ModuleDict(layers)
+
+    def forward(self, x):
+        return self.function(x, **self.layers)
 
 
 def masked_with(net, keep_prob=None, **options):

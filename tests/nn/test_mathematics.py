@@ -65,6 +65,16 @@ def test_training_and_sampling_have_the_moments_of_real_draws(kind):
     assert ((masked.eval()(x) - mean).abs() < 4.5 * (var / len(real)).sqrt()).all()
 
 
+@pytest.mark.parametrize("kind", ["sequence", "conv2d"])
+@torch.no_grad()
+def test_pooling_over_places_keeps_the_variance_of_real_draws(kind):
+    layer, x = LAYERS[kind][0](), 1 + torch.rand(LAYERS[kind][1])
+    masked = scattered(layer)
+    real = real_draws(masked, layer, x).flatten(1).sum(1)
+    in_training = torch.stack([masked(x).sum() for _ in range(DRAWS)])
+    assert standard_errors_off(in_training, real.mean(), real.var()) < 4.5
+
+
 @torch.no_grad()
 def test_a_variance_without_the_covariance_within_a_kernel_is_caught():
     layer, x = nn.Conv2d(2, 3, 3, bias=False), 1 + torch.rand(1, 2, 3, 3)

@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from pyro_dropout.nn import MaskedModule
 from pyro_dropout.plots import plot_keep_prob
 from tests.inference.test_devices import NoStrays
-from tests.nn.setting import masked_with, scattered
+from tests.nn.setting import Calling, masked_with, scattered
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -23,15 +23,6 @@ def convolutional():
     return nn.Sequential(
         nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(), nn.Linear(16, 3)
     )
-
-
-class Calling(nn.Module):
-    def __init__(self, function, **layers):
-        super().__init__()
-        self.function, self.layers = function, nn.ModuleDict(layers)
-
-    def forward(self, x):
-        return self.function(x, **self.layers)
 
 
 def test_the_users_network_and_random_stream_are_left_alone():
@@ -160,6 +151,7 @@ def tied_across_groups():
     ("build", "options", "message"),
     [
         (nn.ReLU, {}, "no Linear"),
+        (lambda: nn.Linear(2, 2).requires_grad_(False), {}, "requires_grad_"),
         (lambda: nn.LazyLinear(3), {}, "lazy"),
         (lambda: nn.Linear(2, 2).half(), {}, "float32 or float64"),
         (lambda: nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2).double()), {}, "one dtype"),

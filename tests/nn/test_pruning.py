@@ -7,8 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from tests.nn.setting import masked_with
-from tests.nn.test_networks import Calling
+from tests.nn.setting import Calling, masked_with
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -59,6 +58,12 @@ def test_outputs_stay_where_a_cut_would_change_the_answer(between):
     assert shapes_after_pruning(net, {"2": HALF}, (3,)) == [(4, 3), (2, 2)]
 
 
+def test_a_frozen_layer_loses_the_outputs_that_the_head_drops():
+    net = nn.Sequential(nn.Linear(3, 4).requires_grad_(False), nn.ReLU(), nn.Linear(4, 2))
+    with pytest.warns(UserWarning, match="Frozen weights get no masks: '0.weight'"):
+        assert shapes_after_pruning(net, {"2": HALF}, (3,)) == [(2, 3), (2, 2)]
+
+
 def test_features_that_are_also_returned_stay():
     net = Calling(lambda x, a, b: (h := a(x), b(h)), a=nn.Linear(3, 4), b=nn.Linear(4, 2))
     assert shapes_after_pruning(net, {"layers.b": HALF}, (3,)) == [(4, 3), (2, 2)]
@@ -86,17 +91,24 @@ def test_a_transformer_loses_hidden_units():
 
 
 def test_the_threshold_decides_what_goes():
-    masked, x = masked_with(nn.Linear(3, 1), {"": [0.9, 0.3, 0.001]}).eval(), torch.randn(5, 3)
+    masked, x = masked_with(nn.Linear(3, 1), {"": [0.9, 0.3, 0.05]}).eval(), torch.ones(5, 3)
+    nn.init.ones_(masked.net.weight)
     torch.testing.assert_close(masked.pruned(x, threshold=0)(x), masked(x))
     assert masked.pruned(x)[1].in_features == 2
-    assert masked.pruned(x, threshold=0.5)[1].in_features == 1
+    with pytest.warns(UserWarning, match="still in use"):
+        assert masked.pruned(x, threshold=0.5)[1].in_features == 1
     with pytest.raises(ValueError, match="threshold"):
         masked.pruned(x, threshold=2)
 
 
+def test_a_low_rate_for_a_whole_layer_prunes_nothing():
+    masked, x = masked_with(nn.Linear(3, 1), {"": 0.1}, guide="uor").eval(), torch.randn(5, 3)
+    torch.testing.assert_close(masked.pruned(x)(x), masked(x))
+
+
 def test_the_result_loads_with_torch_alone(tmp_path):
     net, x = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 2)), torch.randn(5, 4)
-    masked = masked_with(net.requires_grad_(False), {"0": HALF, "2": HALF}).eval()
+    masked = masked_with(net, {"0": HALF, "2": HALF}).eval().requires_grad_(False)
     with torch.inference_mode():
         small = masked.pruned(x)
     assert small[2].in_features == 2
@@ -108,3 +120,16 @@ def test_the_result_loads_with_torch_alone(tmp_path):
         assert torch.allclose(small(x), expected, atol=1e-5)
     """
     assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == 0
+
+
+def test_a_network_that_changes_or_checks_its_inputs_is_pruned():
+    class Strict(nn.Sequential):
+        def forward(self, x, order):
+            assert order.equal(order.sort().values)
+            return super().forward(x.mul_(2))
+
+    masked = masked_with(Strict(nn.Linear(3, 4), nn.Linear(4, 2)), {"1": HALF}).eval()
+    x, order = torch.ones(5, 3), torch.arange(9)
+    small = masked.pruned((x, order))
+    assert small[0].out_features == 2 and (x == 1).all()
+    torch.testing.assert_close(small(x.clone(), order), masked(x, order), rtol=0, atol=1e-4)

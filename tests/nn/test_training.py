@@ -6,6 +6,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy, mse_loss
 
 from pyro_dropout.nn import MaskedModule
+from tests.nn.setting import Calling, masked_with
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -48,12 +49,20 @@ def test_a_users_own_loop_does_the_same(task):
     assert accuracy(masked.eval(), task) > 0.95
 
 
-def test_a_pretrained_network_starts_as_it_was_and_frozen_weights_stay(fitted, task):
-    pretrained = fitted.pruned(task[0][:2]).requires_grad_(False)
+def test_a_pretrained_network_starts_as_it_was(fitted, task):
+    pretrained = fitted.pruned(task[0][:2])
     masked = MaskedModule(pretrained, n_rows=1000)
     assert accuracy(masked.eval(), task) == pytest.approx(accuracy(pretrained, task), abs=0.02)
-    masked.fit(batches(*task[:2]), cross_entropy, epochs=2)
-    assert all(map(torch.equal, masked.net.parameters(), pretrained.parameters()))
+
+
+def test_a_fit_that_leans_on_its_noise_warns():
+    """The weights are zero, so only noise through the ReLU gives the target, |x|."""
+    net = nn.Sequential(nn.Linear(1, 400, bias=False), nn.ReLU(), nn.Linear(400, 1, bias=False))
+    nn.init.zeros_(net[0].weight)
+    nn.init.constant_(net[2].weight, 1 / 16)
+    x = torch.randn(100, 1)
+    with pytest.warns(UserWarning, match="leans on its noise"):
+        masked_with(net, {"0": 1.0}).fit([(x, x.abs())], mse_loss, epochs=1, lr=1e-6)
 
 
 def test_uor_learns_one_rate_for_each_layer(task):
@@ -105,6 +114,7 @@ X, Y = torch.ones(4, 8), torch.zeros(4, dtype=torch.long)
         ({"loader": iter([(X, Y)])}, TypeError, "needs a length"),
         ({"loader": []}, ValueError, "no batches"),
         ({"loader": [X]}, ValueError, r"must be \(x, y\)"),
+        ({"loader": [{"x": X, "y": Y}]}, ValueError, "collate_fn"),
         ({"loader": [(X * torch.nan, Y)]}, FloatingPointError, "nan at step 0"),
         ({"loss": nn.CrossEntropyLoss(reduction="none")}, ValueError, "mean over the batch"),
         ({"loss": nn.CrossEntropyLoss(reduction="sum")}, ValueError, "mean over the batch"),
@@ -118,3 +128,38 @@ def test_bad_arguments_are_named_and_change_nothing(change, error, message):
     with pytest.raises(error, match=message):
         masked.fit(**{"loader": [(X, Y)], "loss": cross_entropy, "epochs": 1, **change})
     torch.testing.assert_close(masked.state_dict(), before)
+
+
+def test_a_short_run_is_about_as_good_as_plain_training(task):
+    plain = small()
+    masked = MaskedModule(plain, n_rows=1000)
+    masked.fit(batches(*task[:2]), cross_entropy, epochs=5, lr=0.02)
+    adam = torch.optim.Adam(plain.parameters(), 0.02)
+    for x, y in batches(*task[:2]) * 5:
+        adam.zero_grad()
+        cross_entropy(plain(x), y).backward()
+        adam.step()
+    assert accuracy(masked, task) > accuracy(plain, task) - 0.05
+    assert all(keep.min() > 0.5 for keep in masked.keep_prob().values())
+
+
+def test_a_frozen_backbone_stays_in_evaluation_mode_until_it_is_thawed(task):
+    backbone = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8)).requires_grad_(False)
+    net = nn.Sequential(backbone, nn.BatchNorm1d(8), nn.Linear(8, 3)).eval()
+    with pytest.warns(UserWarning, match="Frozen"):
+        masked = MaskedModule(net, n_rows=1000).fit(batches(*task[:2]), cross_entropy, epochs=1)
+    torch.testing.assert_close(masked.net[0].state_dict(), backbone.state_dict(), rtol=0, atol=0)
+    assert masked.net[1].running_mean.any()
+    assert masked.requires_grad_().train().net[0][1].training
+
+
+def test_inputs_and_outputs_may_be_dicts(task):
+    def function(batch, idle, head):
+        return {"logits": head(batch["x"] + idle(batch["x"])), "attention": None}
+
+    net = Calling(function, idle=nn.Linear(8, 8), head=nn.Linear(8, 3))
+    masked, rows = masked_with(net, {"layers.idle": 0.0}, n_rows=1000), {"x": task[2]}
+    loader = [({"x": x}, y) for x, y in batches(*task[:2])]
+    masked.fit(loader, lambda output, y: cross_entropy(output["logits"], y), epochs=1)
+    assert masked.sample(rows, 2)["logits"].shape == (2, 500, 3)  # And no collapse is claimed.
+    torch.testing.assert_close(masked.pruned(rows)(rows), masked(rows), rtol=0, atol=1e-4)
