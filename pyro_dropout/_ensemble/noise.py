@@ -27,7 +27,7 @@ class Noise:
     """The logarithm of a factor on the fit's noise, ``features @ weights[:-1] + weights[-1]``.
 
     The features are some of the model's `columns`, its mean predictor, and that squared. They are
-    held within their usual `limits`, and the result within its training range, which comes last.
+    held within their fenced `limits`, and the result within its training range, which comes last.
     """
 
     columns: np.ndarray
@@ -50,7 +50,7 @@ class Noise:
         columns = promise.argsort(descending=True, stable=True)[:count].sort().values.cpu().numpy()
 
         features, weight = _features(mixture, task.x, columns), task.weight.cpu().numpy()
-        features = features.clip(*_usual_range(features, weight))
+        features = features.clip(*_fences(features, weight))
         centre = np.average(features, 0, weight)
         spread = np.average((features - centre) ** 2, 0, weight) ** 0.5
         scaling = Scaling(centre, np.where(spread > 1e-9, spread, 0))
@@ -75,7 +75,7 @@ class Noise:
         return as_tensor(np.exp(log_scale)).to(x.device)
 
 
-def _usual_range(features: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def _fences(features: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """A feature that mostly has one value, such as a rare flag, keeps its whole range."""
     shares = np.array([0.25, 0.75])
     low, high = np.transpose([weighted_quantile(values, weight, shares) for values in features.T])
