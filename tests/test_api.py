@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 
-@pytest.mark.parametrize("module", ["", ".guides", ".likelihoods", ".plots", ".datasets"])
+@pytest.mark.parametrize("module", ["", ".guides", ".likelihoods", ".nn", ".plots", ".datasets"])
 def test_the_manual_lists_every_public_name(module):
     page = (Path(__file__).parent.parent / "docs" / "api.md").read_text(encoding="utf-8")
     names = import_module(f"pyro_dropout{module}").__all__

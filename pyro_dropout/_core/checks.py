@@ -32,6 +32,11 @@ def check_fraction(name: str, value: Any) -> None:
         raise ValueError(f"{name} must lie strictly between 0 and 1; got {value!r}.")
 
 
+def check_share(name: str, value: Any) -> None:
+    if not (isinstance(value, Real) and 0 <= float(value) <= 1):
+        raise ValueError(f"{name} must lie between 0 and 1; got {value!r}.")
+
+
 def check_amount(name: str, value: Any) -> None:
     if not (isinstance(value, Real) and float(value) >= 0):
         raise ValueError(f"{name} must be a number from 0; got {value!r}.")

@@ -104,9 +104,9 @@ class Slab(ParamModule):
     def reset_parameters(self) -> None:
         self.start_at(self.start)
 
-    def start_at(self, scale: float) -> None:
-        share = min(max(scale / MAX_SLAB_SCALE, 1e-8), 0.5)
-        assign(self.raw_slab_scale, math.log(share / (1 - share)))
+    def start_at(self, scale: Tensor | float) -> None:
+        share = (torch.as_tensor(scale, dtype=torch.float64) / MAX_SLAB_SCALE).clamp(1e-8, 0.5)
+        assign(self.raw_slab_scale, (share / (1 - share)).log())
         if self.of_groups is not None:
             # A slab that starts too wide drops its groups, and then has nothing to learn from.
             self.of_groups.start_at(scale / 5)
@@ -140,5 +140,9 @@ def slab_floor(noise_scale: Tensor | float, n_rows: float, mean_square: float) -
 
 def occam_cost(weight: Tensor, log_scale: Tensor, slab_variance: Tensor) -> Tensor:
     """Return KL(N(theta, s^2) || N(0, tau^2)) for each weight."""
-    second_moment = weight * weight + (2 * log_scale).exp()
+    return moment_cost(weight * weight + (2 * log_scale).exp(), log_scale, slab_variance)
+
+
+def moment_cost(second_moment: Tensor, log_scale: Tensor, slab_variance: Tensor) -> Tensor:
+    """Return that KL from theta^2 + s^2 and log s. It is linear in both, so they may be means."""
     return second_moment * (0.5 / slab_variance) + (0.5 * slab_variance.log() - 0.5) - log_scale

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from pyro_dropout._core.checks import check_choice, check_count, check_fraction
+from pyro_dropout._core.checks import check_choice, check_count, check_fraction, check_share
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._core.params import assign
 from pyro_dropout._data.design import Design
@@ -189,8 +189,7 @@ class MLP(TableModel):
         >>> MLP(4, 3).to_sequential(keep)[0]
         Linear(in_features=4, out_features=2, bias=True)
         """
-        if not (isinstance(threshold, Real) and 0 <= threshold <= 1):
-            raise ValueError(f"threshold must lie between 0 and 1; got {threshold!r}.")
+        check_share("threshold", threshold)
         units = [keep >= threshold * keep.max() for keep in self.unit_keep_prob(keep_prob)]
         ends = pairwise([slice(None), *units, slice(None)])
         modules: list[nn.Module] = []

@@ -1,6 +1,7 @@
 """Which inputs matter, by how much, and how firmly."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,7 +27,7 @@ MOST_CALLOUTS = 8
 
 
 def plot_keep_prob(
-    keep_prob: ArrayLike,
+    keep_prob: ArrayLike | Mapping[str, Any],
     *,
     names: Iterable[object] | None = None,
     top: int | None = None,
@@ -36,9 +37,10 @@ def plot_keep_prob(
 
     Parameters
     ----------
-    keep_prob : array or Series, shape (inputs,)
+    keep_prob : array or Series, shape (inputs,), or a dict of those by layer
+        A dict gives a row for each layer, with its inputs sorted along it.
     names : sequence, optional
-        By default a Series' index, or else positions.
+        By default a Series' index or a dict's keys, or else positions.
     top : int, optional
         Draw sorted bars of this many of the likeliest inputs, however many there are.
     ax : Axes, optional
@@ -49,6 +51,11 @@ def plot_keep_prob(
     >>> [tick.get_text() for tick in ax.get_yticklabels()]
     ['dose', 'weight', 'age']
     """
+    if isinstance(keep_prob, Mapping):
+        if top is not None or not keep_prob:
+            raise ValueError("keep_prob by layer must have a layer, and takes no top")
+        texts = labels(keep_prob if names is None else names, None, len(keep_prob))
+        return _layers(axes(ax, rows=2 * len(texts)), keep_prob.values(), texts)
     prob = probabilities(keep_prob, "keep_prob", ("inputs",))
     texts = labels(names, getattr(keep_prob, "index", None), len(prob))
     if top is None and len(prob) > MOST_BARS:
@@ -63,6 +70,21 @@ def plot_keep_prob(
 
 def _colours(prob: Floats) -> list[str]:
     return [BLUE if likely else GREY for likely in prob > 0.5]
+
+
+def _layers(ax: Axes, layers: Iterable[Any], texts: list[str]) -> Axes:
+    for row, values in enumerate(layers):
+        values = values.detach().cpu() if hasattr(values, "detach") else values
+        prob = np.sort(probabilities(values, "keep_prob", ("inputs",)))[::-1]
+        edges, foot = np.linspace(0, 1, len(prob) + 1), row + 0.4
+        ax.barh(row, 1, 0.8, color=GREY, alpha=0.25)
+        ax.stairs(foot - 0.8 * prob, edges, baseline=foot, fill=True, color=BLUE)
+        ax.text(1.02, row, f"{prob.sum():,.0f} of {len(prob):,}", va="center", size="small")
+    label_rows(ax, texts)
+    ax.set(
+        xlim=(0, 1), ylabel="Layer", xlabel="Share of inputs, each as tall as its keep probability"
+    )
+    return ax
 
 
 def _stems(ax: Axes, prob: Floats, texts: list[str]) -> Axes:

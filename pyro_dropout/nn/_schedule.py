@@ -1,0 +1,40 @@
+"""How the penalty's weight and the step sizes change over a run: first prune, then finish.
+
+The full bound drops so much that it predicts worse than the plain network. A lighter one chooses
+the units, and a much lighter one fits their weights. Dropped units seldom return, since by
+then their weights are near zero.
+"""
+
+from pyro_dropout._inference.adam import cosine
+
+#: The shares of a run at which the warm-up ends, and at which the units are chosen.
+WARM, CHOSEN = 0.2, 0.6
+
+#: The weight of the KL terms while the units are chosen, and after.
+CHOOSING, FINISHING = 0.3, 0.02
+
+#: The step size of the logits and log scales is this over the number of steps, within limits.
+#: Any faster, and a short run drops units whose weights have had no time to learn.
+TRAVEL, SLOWEST, FASTEST = 160.0, 0.01, 0.05
+
+#: A scale that outruns the weights lets noise, through a nonlinearity, do their work.
+FASTEST_SCALE = 0.02
+
+#: A falling logit's gradient vanishes exponentially. With a longer memory Adam would stall.
+LOGIT_BETAS = (0.9, 0.9)
+
+
+def penalty_weight(progress: float) -> float:
+    return CHOOSING * _warmth(progress) if progress < CHOSEN else FINISHING
+
+
+def step_sizes(step: int, steps: int, lr: float) -> tuple[float, float, float]:
+    """Return those of the network's own parameters, of the log scales, and of the logits."""
+    chosen = int(CHOSEN * steps)
+    decay = cosine(max(step - chosen, 0), steps - chosen)
+    share, size = decay * _warmth((step + 1) / steps), min(max(TRAVEL / steps, SLOWEST), FASTEST)
+    return decay * lr, share * min(size, FASTEST_SCALE), share * size
+
+
+def _warmth(progress: float) -> float:
+    return min(progress / WARM, 1.0)

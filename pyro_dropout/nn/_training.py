@@ -1,0 +1,100 @@
+"""The training loop of a `MaskedModule`."""
+
+import math
+from collections.abc import Sized
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from tqdm.auto import tqdm
+
+from pyro_dropout._core.checks import check_count
+from pyro_dropout._core.notices import warn
+from pyro_dropout._inference.adam import BETAS, MAX_LOGIT
+from pyro_dropout.nn._nests import Inputs, map_tensors
+from pyro_dropout.nn._schedule import LOGIT_BETAS, step_sizes
+
+
+def train(
+    masked: Any, loader: Any, loss: Any, epochs: int, lr: float, progress: bool | None
+) -> tuple[Inputs, Any]:
+    """Take the steps of `MaskedModule.fit`, and return the last batch."""
+    check_count("epochs", epochs)
+    if not (isinstance(lr, (int, float)) and 0 < lr < math.inf):
+        raise ValueError(f"lr must be a number above 0; got {lr!r}.")
+    if getattr(loss, "reduction", "mean") != "mean":
+        raise ValueError(f"loss must be the mean over the batch; got reduction={loss.reduction!r}.")
+    length = _length(loader)
+    logits = list(masked.rates.parameters())
+    own = [*masked.net.parameters(), *(loss.parameters() if isinstance(loss, nn.Module) else ())]
+    groups: list[dict[str, Any]] = [
+        {"params": own},
+        {"params": masked.law.parameters()},
+        {"params": logits, "betas": LOGIT_BETAS},
+    ]
+    device, steps = logits[0].device, epochs * length
+    adam = torch.optim.Adam(groups, betas=BETAS, fused=device.type in ("cpu", "cuda"))
+    masked.train()
+    disable = None if progress is None else not progress
+    with tqdm(total=steps, desc="Fitting", unit=" steps", disable=disable, leave=False) as bar:
+        for epoch in range(epochs):
+            rows = taken = 0
+            for step, batch in enumerate(islice(loader, length), epoch * length):
+                inputs, y = _split(batch, device)
+                for group, size in zip(adam.param_groups, step_sizes(step, steps, lr), strict=True):
+                    group["lr"] = size
+                misfit = _checked(loss(masked(*inputs), y), step)
+                adam.zero_grad()
+                (misfit + masked.penalty(progress=step / steps)).backward()
+                adam.step()
+                with torch.no_grad():
+                    for logit in logits:
+                        logit.clamp_(-MAX_LOGIT, MAX_LOGIT)
+                rows, taken = rows + (len(y) if isinstance(y, Tensor) and y.dim() else 0), taken + 1
+                bar.set_postfix_str(f"loss {misfit.item():.4g}", refresh=False)
+                bar.update()
+            if taken < length:
+                raise ValueError(f"The loader's length is {length}, but it gave {taken} batches.")
+            if epoch == 0 and rows and not 0.5 <= rows / masked.n_rows <= 2:
+                warn(
+                    f"n_rows is {masked.n_rows:,}, but the loader gave {rows:,} rows in an epoch. "
+                    "It sets the weight of the penalty, and should be the size of the training set."
+                )
+    adam.zero_grad()
+    return inputs, y
+
+
+def _length(loader: Any) -> int:
+    try:
+        length = len(loader)
+    except TypeError:
+        raise TypeError(
+            "The loader needs a length, by which the warm-up is planned. For a stream, write a "
+            "loop with penalty(progress=)."
+        ) from None
+    if not length:
+        raise ValueError("The loader has no batches.")
+    return length
+
+
+def _split(batch: Any, device: torch.device) -> tuple[Inputs, Any]:
+    if not isinstance(batch, (list, tuple)) or len(batch) < 2:
+        size = f" of length {len(batch)}" if isinstance(batch, Sized) else ""
+        raise ValueError(
+            f"Each batch must be (x, y), or (*inputs, y); got a {type(batch).__name__}{size}. "
+            "x and y may be dicts. Give the DataLoader a collate_fn that returns the two."
+        )
+    *inputs, y = map_tensors(lambda tensor: tensor.to(device), batch)
+    return tuple(inputs), y
+
+
+def _checked(misfit: Any, step: int) -> Tensor:
+    if not isinstance(misfit, Tensor) or misfit.dim() or not misfit.requires_grad:
+        raise ValueError("loss must return one differentiable number, the mean over the batch.")
+    if not misfit.isfinite():
+        raise FloatingPointError(
+            f"The loss is {misfit.item()} at step {step}. Look for NaN or huge values in the data, "
+            "or lower lr."
+        )
+    return misfit
