@@ -40,7 +40,9 @@ class Certain:
             starts=whole.starts[: m + 1],
             log_odds=whole.log_odds[:m],
             counted=whole.counted[:m],
+            count_odds=whole.count_odds[whole.counted[m:].sum() :],
             movable=whole.movable[:m],
+            loose=whole.loose[:m],
             slab=whole.slab[:c],
         )
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.linalg
 
 from pyro_dropout._core.notices import warn
 from pyro_dropout._inference.sampling import kernel
@@ -20,6 +21,10 @@ DISAGREEMENT = 0.4
 
 #: A chain's room for kept columns doubles up to this many. The time is cubic in it.
 _MOST_ROOM = 600
+
+#: A loose column correlates with no other by more than this, and the kept ones explain at most this
+#: share of it. With fewer loose ones kept, the saving is not worth the Monte Carlo error.
+_MOST_ALIKE, _MOST_SHARED, FEWEST_LOOSE = 0.4, 0.4, 24
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,8 @@ def run_chains(
     They stop when no keep probability has a standard error above `tolerance`, or before they
     exceed `budget` operations. A run that falls short serves as the warm-up of a longer one.
     """
-    sizes, n_columns = np.diff(regression.starts), len(variance)
+    sizes = np.diff(regression.starts) * ~regression.loose
+    n_columns = regression.starts[0] + sizes.sum()
     spare = regression.starts[0] + sizes.max(initial=0)  # The unmasked, and one more mask.
     room = min(spare + 2 * max(sizes[z].sum() for z in starts) + 100, n_columns)
     most = min(max(room, _MOST_ROOM), n_columns)
@@ -88,6 +94,35 @@ def run_chains(
             "Keep probabilities are too low."
         )
     return _pool_copies(regression, chains)
+
+
+def with_loose(r: Regression, alike: np.ndarray, variance: np.ndarray, z: np.ndarray) -> Regression:
+    """Choose the masks whose weights are drawn, given their `correlations` and some typical masks.
+
+    To integrate a weight out makes every flip dearer, and helps only where others depend on it.
+    """
+    first = r.starts[:-1]
+    is_loose = (np.diff(r.starts) == 1) & r.movable & ((alike > _MOST_ALIKE).sum(1) <= 1)
+    if (is_loose & z).sum() < FEWEST_LOOSE:
+        return r
+    kept, roots = _precision_roots(r, variance, z)
+    for information, root in zip(r.information, roots, strict=True):
+        own = information.diagonal() + 1 / variance
+        inverse = scipy.linalg.lapack.dtrtri(root, lower=1)[0]
+        left = own - ((inverse @ information[kept]) ** 2).sum(0)
+        left[kept] = 1 / (inverse**2).sum(0)
+        is_loose &= (left > (1 - _MOST_SHARED) * own)[first]
+    is_loose &= (is_loose & z).sum() >= FEWEST_LOOSE
+    return r._replace(loose=is_loose, movable=r.movable & ~is_loose)
+
+
+def _precision_roots(
+    r: Regression, variance: np.ndarray, z: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the columns that z keeps, and Cholesky's factors of their weights' precision."""
+    kept = np.flatnonzero(np.append(np.ones(r.starts[0]), z.repeat(np.diff(r.starts))))
+    precision = r.information[:, kept[:, None], kept] + np.diag(1 / variance[kept])
+    return kept, np.linalg.cholesky(precision * (1 + 1e-9 * np.eye(len(kept))))
 
 
 def correlations(regression: Regression) -> np.ndarray:
@@ -138,10 +173,14 @@ def flag_disagreement(chains: Chains) -> None:
 
 def _start(regression: Regression, variance: np.ndarray, z: np.ndarray, room: int) -> State:
     k, c = regression.score.shape
-    whole = (np.zeros(size, dtype=np.int64) for size in (2, room, c))
-    real = (np.zeros(shape) for shape in [(k, room, room), (k, room), (k, c), (k, c), k, (3, k, c)])
+    whole = (np.zeros(size, dtype=np.int64) for size in (3, room, c))
+    shapes = [(k, room, room), (k, room), (k, c), (k, c), k, (k, c), k, (3, k, c)]
     work = np.zeros((3, max(c + 1, len(regression.grid)))), np.zeros((room + 1, room + 1))
-    state = State._make([z.copy(), variance.copy(), *whole, *real, *work])
+    state = State._make([z.copy(), variance.copy(), *whole, *map(np.zeros, shapes), *work])
+    if regression.loose.any():
+        kept, roots = _precision_roots(regression, variance, z)
+        for drawn, root, score in zip(state.drawn, roots, regression.score, strict=True):
+            drawn[kept] = scipy.linalg.cho_solve((root, True), score[kept])
     kernel.rebuild(regression, state)
     return state
 
@@ -158,7 +197,7 @@ def _run(
     for at in np.ndindex(len(states), batches):
         state = states[at[0]]
         uniforms = rng.random((sweeps, m + 2 * kernel.MOVES + r.slab.max(initial=-1) + 1))
-        normals = rng.standard_normal((sweeps, k, len(state.kept)))
+        normals = rng.standard_normal((sweeps, k, len(state.kept) + 2 * r.loose.sum()))
         chi2 = rng.chisquare(max(r.dof, 1), (sweeps, k))
         totals = Totals(prob[at], moments, mean, noise)
         kernel.sweep(r, state, totals, uniforms, normals, chi2, masks[at], weights[at])

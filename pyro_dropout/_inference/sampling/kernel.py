@@ -40,13 +40,15 @@ class Regression(NamedTuple):
     dof: float
     #: Mask j covers the columns from starts[j] to starts[j + 1]. Those before have no mask.
     starts: np.ndarray
-    #: A mask's prior log-odds are its entry here plus, if it is `counted`, those of a keep
-    #: probability that is Beta(*counts) and integrated out.
+    #: A mask's prior log-odds are its entry here plus, if it is `counted`, those in `count_odds`
+    #: at the number of other counted masks that are kept.
     log_odds: np.ndarray
     counted: np.ndarray
-    counts: np.ndarray
+    count_odds: np.ndarray
     #: The masks between which an effect may move in one step.
     movable: np.ndarray
+    #: Masks of one column, whose weights are drawn and not integrated out. They are not movable.
+    loose: np.ndarray
     #: Each column's slab, whose variance is sampled from `grid` under `grid_prior`; or -1.
     slab: np.ndarray
     grid: np.ndarray
@@ -56,11 +58,14 @@ class Regression(NamedTuple):
 
 
 class State(NamedTuple):
-    """One chain. Slot i of `inverse` and `weights` belongs to the column ``kept[i]``."""
+    """One chain. Slot i of `inverse` and `weights` belongs to the column ``kept[i]``.
+
+    Loose columns take no slot. All else is given their `drawn` weights.
+    """
 
     z: np.ndarray  # (masks,)
     variance: np.ndarray  # (c,): each weight's prior variance
-    size: np.ndarray  # (2,): the number of kept columns, and the operations so far
+    size: np.ndarray  # (3,): the slots in use, the operations so far, and the loose masks kept
     kept: np.ndarray  # (room,)
     slot: np.ndarray  # (c,)
     inverse: np.ndarray  # (k, room, room): the kept weights' covariance
@@ -68,6 +73,8 @@ class State(NamedTuple):
     left: np.ndarray  # (k, c): each column's information, given the kept ones
     pull: np.ndarray  # (k, c): its score, likewise
     error: np.ndarray  # (k,): what is left of `total`
+    drawn: np.ndarray  # (k, c): the weights as last drawn
+    noise: np.ndarray  # (k,): the noise's variance as last drawn
     #: (3, k, c): each weight's mean and variance if kept, as last computed, and a row to work in.
     scratch: np.ndarray
     #: To work in: three rows, as long as any list here, and a square for the kept or for one mask.
@@ -113,7 +120,6 @@ def _update(
     for j in range(len(row)):
         left[j] -= gain * row[j] * row[j]
         pull[j] -= step * row[j]
-    s.error[k] -= step * step / gain
     s.size[1] += (len(by) + 4) * (len(row) + 2 * len(by)) + 200
 
 
@@ -140,6 +146,7 @@ def _add(r: Regression, s: State, column: int) -> None:
         s.weights[k, n], s.inverse[k, n, n] = s.pull[k, column] * var, var
         for i in range(n):
             s.inverse[k, i, n] = s.inverse[k, n, i] = -slopes[i] * var
+        s.error[k] -= s.weights[k, n] ** 2 / var
         _update(r, s, k, slopes, column, var, s.weights[k, n])
     s.kept[n], s.slot[column], s.size[0] = column, n, n + 1
 
@@ -148,10 +155,12 @@ def _add(r: Regression, s: State, column: int) -> None:
 def _drop(r: Regression, s: State, column: int) -> None:
     place, last = s.slot[column], s.size[0] - 1
     for k in range(len(s.error)):
+        s.drawn[k, column] = 0.0
         var = max(s.inverse[k, place, place], 1e-300)
         by = s.rows[0, : last + 1]
         for i in range(last + 1):
             by[i] = s.inverse[k, place, i]
+        s.error[k] += s.weights[k, place] ** 2 / var
         _update(r, s, k, by, np.int64(-1), -1 / var, s.weights[k, place] / var)
         for i in range(last):  # The last column takes the slot.
             s.inverse[k, i, place] = s.inverse[k, place, i] = s.inverse[k, last, i]
@@ -159,6 +168,18 @@ def _drop(r: Regression, s: State, column: int) -> None:
         s.weights[k, place] = s.weights[k, last]
     s.kept[place], s.size[0] = s.kept[last], last
     s.slot[s.kept[place]] = place
+
+
+@_compiled
+def _set(r: Regression, s: State, k: int, column: int, weight: float) -> None:
+    """Give a loose column another weight."""
+    old, s.drawn[k, column] = s.drawn[k, column], weight
+    step = weight - old
+    if step != 0:
+        slope = step * s.left[k, column] - 2 * s.pull[k, column]
+        s.error[k] += step * (slope + (weight + old) / s.variance[column])
+        _slopes(r, s, k, column)
+        _update(r, s, k, s.rows[0, : s.size[0]], column, 0.0, step)
 
 
 @_compiled
@@ -174,15 +195,21 @@ def _flip(r: Regression, s: State, mask: int) -> None:
 @_compiled
 def rebuild(r: Regression, s: State) -> None:
     """Compute the state from its masks and variances, which also clears its rounding."""
-    s.size[0] = 0
+    s.size[0] = s.size[2] = 0
     for k in range(len(s.error)):
         s.error[k] = r.total[k]
         for j in range(len(s.variance)):
             s.left[k, j], s.pull[k, j] = r.information[k, j, j], r.score[k, j]
+    for mask in range(len(s.z)):
+        column, is_drawn = r.starts[mask], s.z[mask] & r.loose[mask]
+        s.size[2] += is_drawn
+        for k in range(len(s.error) * is_drawn):
+            weight, s.drawn[k, column] = s.drawn[k, column], 0.0
+            _set(r, s, k, column, weight)
     for column in range(r.starts[0]):
         _add(r, s, column)
     for mask in range(len(s.z)):
-        if s.z[mask]:
+        if s.z[mask] and not r.loose[mask]:
             s.z[mask] = False
             _flip(r, s, mask)
 
@@ -230,6 +257,27 @@ def _block(r: Regression, s: State, k: int, mask: int) -> tuple[float, float]:
 
 
 @_compiled
+def _count(r: Regression, s: State) -> int:
+    n = 0
+    for mask in range(len(s.z)):
+        n += s.z[mask] & r.counted[mask]
+    return n
+
+
+@_compiled
+def _tally(r: Regression, s: State, t: Totals, mask: int, log_odds: float) -> float:
+    """Add a mask's probability, and its weights' moments in `scratch`, to the totals."""
+    prob = max(1 / (1 + math.exp(-log_odds)), 1e-30)
+    t.prob[mask] += prob
+    for k in range(len(s.error)):
+        for column in range(r.starts[mask], r.starts[mask + 1]):
+            mean = s.scratch[0, k, column]
+            t.moments[0, k, column] += prob * mean
+            t.moments[1, k, column] += prob * (mean * mean + s.scratch[1, k, column])
+    return prob
+
+
+@_compiled
 def _scan(
     r: Regression, s: State, start: int, uniforms: np.ndarray, odds: np.ndarray, t: Totals
 ) -> int:
@@ -238,17 +286,13 @@ def _scan(
     With no `uniforms`, find those of all the masks to which an effect may move, and flip none.
     """
     z, starts, scratch, error, n_masks = s.z, r.starts, s.scratch, s.error, len(s.z)
-    n = n_counted = 0
-    for mask in range(n_masks):
-        n, n_counted = n + (z[mask] & r.counted[mask]), n_counted + r.counted[mask]
-    out = math.log((r.counts[0] + n) / max(r.counts[1] + n_counted - 1 - n, 1e-9))
-    within = math.log(max(r.counts[0] + n - 1, 1e-9) / (r.counts[1] + n_counted - n))
+    n, dof = _count(r, s), r.dof + s.size[2]
     for mask in range(start, n_masks):
         first, stop, is_kept = starts[mask], starts[mask + 1], z[mask]
         odds[mask] = -np.inf
-        if not len(uniforms) and (is_kept or not r.movable[mask]):
+        if r.loose[mask] or (not len(uniforms) and (is_kept or not r.movable[mask])):
             continue
-        total = r.log_odds[mask] + (within if is_kept else out) * r.counted[mask]
+        total = r.log_odds[mask] + (r.count_odds[n - is_kept] if r.counted[mask] else 0.0)
         for k in range(len(error)):
             if stop - first > 1:
                 gain, log_det = _block(r, s, k, mask)
@@ -264,24 +308,46 @@ def _scan(
             if r.dof > 0:
                 least = 1e-14 * r.total[k]
                 rest = max(error[k] if is_kept else error[k] - gain, least)
-                gain = r.dof * math.log(1 + max(gain, 0.0) / rest)
+                gain = dof * math.log(1 + max(gain, 0.0) / rest)
                 for column in range(first, stop):
-                    scratch[1, k, column] *= rest / max(r.dof - 2, 1.0)
+                    scratch[1, k, column] *= rest / max(dof - 2, 1.0)
             total += 0.5 * (gain + r.occam * log_det)
         if is_kept or s.size[0] + stop - first <= len(s.kept):
             odds[mask] = total
         s.size[1] += 100 * len(error)
-        if len(uniforms):
-            prob = max(1 / (1 + math.exp(-odds[mask])), 1e-30)
-            t.prob[mask] += prob
-            for k in range(len(error)):
-                for column in range(first, stop):
-                    mean = scratch[0, k, column]
-                    t.moments[0, k, column] += prob * mean
-                    t.moments[1, k, column] += prob * (mean * mean + scratch[1, k, column])
-            if (uniforms[mask] < prob) != is_kept:
-                return mask
+        if len(uniforms) and (uniforms[mask] < _tally(r, s, t, mask, odds[mask])) != is_kept:
+            return mask
     return n_masks
+
+
+@_compiled
+def _draw_loose(
+    r: Regression, s: State, t: Totals, uniforms: np.ndarray, normals: np.ndarray
+) -> None:
+    """Draw each loose mask and its weight, given the noise and the other loose weights."""
+    n, place = _count(r, s), 0
+    for mask in range(len(s.z)):
+        if not r.loose[mask]:
+            continue
+        column, was_kept = r.starts[mask], s.z[mask]
+        total = r.log_odds[mask] + (r.count_odds[n - was_kept] if r.counted[mask] else 0.0)
+        for k in range(len(s.error)):
+            left = max(s.left[k, column], 0.0)
+            var = 1 / (left + 1 / s.variance[column])
+            mean = (s.pull[k, column] + left * s.drawn[k, column]) * var
+            s.scratch[0, k, column], s.scratch[1, k, column] = mean, var * s.noise[k]
+            log_det = math.log(var / s.variance[column])
+            total += 0.5 * (mean * mean / (var * s.noise[k]) + r.occam * log_det)
+        prob = _tally(r, s, t, mask, total)
+        s.z[mask] = is_kept = uniforms[mask] < prob
+        change = np.int64(is_kept) - np.int64(was_kept)
+        n, s.size[2] = n + change * r.counted[mask], s.size[2] + change
+        for k in range(len(s.error)):
+            mean, var = s.scratch[0, k, column], s.scratch[1, k, column]
+            t.mean[k, column] += prob * mean
+            shift = math.copysign(math.sqrt(var), r.score[k, column]) * normals[k, place]
+            _set(r, s, k, column, mean + shift if is_kept else 0.0)
+        place, s.size[1] = place + 1, s.size[1] + 100 * len(s.error)
 
 
 @_compiled
@@ -300,11 +366,10 @@ def _choose(log_weights: np.ndarray, uniform: float) -> int:
 
 
 @_compiled
-def _draw(r: Regression, s: State, normals: np.ndarray, chi2: np.ndarray, out: np.ndarray) -> None:
-    """Draw the weights into `out`, ``(k, c)``, and leave them over the noise in `scratch`."""
+def _draw(r: Regression, s: State, normals: np.ndarray) -> None:
+    """Draw the weights that are otherwise integrated out."""
     n, root = s.size[0], s.square
     for k in range(len(s.error)):
-        noise = math.sqrt(max(s.error[k], 1e-300) / chi2[k]) if r.dof > 0 else 1.0
         for i in range(n):  # Cholesky's factor, row by row.
             shift, row = 0.0, root[i]
             for j in range(i + 1):
@@ -317,8 +382,7 @@ def _draw(r: Regression, s: State, normals: np.ndarray, chi2: np.ndarray, out: n
                     row[j] = rest / other[j] if other[j] > 0 else 0.0
                 # By the sign of the score, so that a column's own sign changes nothing.
                 shift += row[j] * normals[k, j] * math.copysign(1.0, r.score[k, s.kept[j]])
-            out[k, s.kept[i]] = s.weights[k, i] + noise * shift
-            s.scratch[2, k, s.kept[i]] = out[k, s.kept[i]] / noise
+            s.drawn[k, s.kept[i]] = s.weights[k, i] + math.sqrt(s.noise[k]) * shift
         s.size[1] += n**3 // 3
 
 
@@ -328,9 +392,10 @@ def _draw_slabs(r: Regression, s: State, uniforms: np.ndarray) -> bool:
     changed = False
     for slab in range(len(uniforms)):
         count, squares = 0, 0.0
-        for i in range(s.size[0]):
-            for k in range(len(s.error) if r.slab[s.kept[i]] == slab else 0):
-                count, squares = count + 1, squares + s.scratch[2, k, s.kept[i]] ** 2
+        for mask in range(len(s.z)):
+            for column in range(r.starts[mask], r.starts[mask + 1] * s.z[mask]):
+                for k in range(len(s.error) if r.slab[column] == slab else 0):
+                    count, squares = count + 1, squares + s.drawn[k, column] ** 2 / s.noise[k]
         log_weights = s.rows[0, : len(r.grid)]
         for i, variance in enumerate(r.grid):
             log_weights[i] = r.grid_prior[i] - 0.5 * (
@@ -356,7 +421,8 @@ def sweep(
 ) -> None:
     """Take a sweep for each row of the random numbers. Evenly spaced ones are kept as draws.
 
-    A row of `uniforms` has one for each mask, two for each move and one for each slab.
+    A row of `uniforms` has one for each mask, two for each move and one for each slab. For each
+    output, `normals` has one for each slot and two for each loose mask.
     """
     n_masks, thin = len(s.z), len(uniforms) // len(masks)
     odds, movable = s.rows[2, :n_masks], s.rows[1]
@@ -376,7 +442,7 @@ def sweep(
                 _scan(r, s, np.int64(0), row[:0], odds, t)
                 _flip(r, s, _choose(odds, row[n_masks + 2 * move + 1]))
         for k in range(len(s.error)):
-            noise = s.error[k] / max(r.dof - 2, 1.0) if r.dof > 0 else 1.0
+            noise = s.error[k] / max(r.dof + s.size[2] - 2, 1.0) if r.dof > 0 else 1.0
             t.noise[k] += noise
             for i in range(s.size[0]):
                 column, mean = s.kept[i], s.weights[k, i]
@@ -384,9 +450,16 @@ def sweep(
                 if column < r.starts[0]:
                     t.moments[0, k, column] += mean
                     t.moments[1, k, column] += mean * mean + noise * s.inverse[k, i, i]
-        is_kept = (step + 1) % thin == 0
-        _draw(r, s, normals[step], chi2[step], weights[step // thin] if is_kept else s.scratch[0])
+            squares = chi2[step, k]
+            for i in range(s.size[2]):  # A drawn weight's prior adds a degree of freedom.
+                squares += normals[step, k, -1 - i] ** 2
+            s.noise[k] = max(s.error[k], 1e-300) / squares if r.dof > 0 else 1.0
+        _draw_loose(r, s, t, row, normals[step, :, len(s.kept) :])
+        _draw(r, s, normals[step])
         for mask in range(n_masks):
             masks[step // thin, mask] = s.z[mask]
+        for k in range(len(s.error)):
+            for column in range(len(s.variance)):
+                weights[step // thin, k, column] = s.drawn[k, column]
         if _draw_slabs(r, s, row[n_masks + 2 * MOVES :]) or step % 16 == 15:
             rebuild(r, s)

@@ -12,6 +12,7 @@ from pyro_dropout._inference.sampling.chains import (
     correlations,
     flag_disagreement,
     run_chains,
+    with_loose,
 )
 from pyro_dropout._inference.sampling.kernel import Regression
 from pyro_dropout._inference.sampling.sampled import Sampled, kept_columns
@@ -83,9 +84,9 @@ def sample_linear(
         # that separates them seems to cost nothing (Hauck & Donner 1977).
         pilot = _sample(working, *problem, starts, _PILOT * budget, 4 * TOLERANCE, rng)[0]
         working, starts = working.towards(pilot, _STEP), list(pilot.z[:, -1])
-    sampled, chains, regression, back = _sample(working, *problem, starts, budget, TOLERANCE, rng)
+    sampled, chains, alike = _sample(working, *problem, starts, budget, TOLERANCE, rng)
     flag_disagreement(chains)
-    return sampled, correlations(regression)[back[:, None], back]
+    return sampled, alike
 
 
 def _sample(
@@ -99,8 +100,8 @@ def _sample(
     budget: float,
     tolerance: float,
     rng: np.random.Generator,
-) -> tuple[Sampled, Chains, Regression, np.ndarray]:
-    """Sample under one expansion. Last comes each mask's place in the chains' own order."""
+) -> tuple[Sampled, Chains, np.ndarray]:
+    """Sample under one expansion. Last come the masks' correlations."""
     quadratic = working.quadratic(columns)
     order, mask_order = _by_content(quadratic, working.groups[columns], masks, hints.certain)
     columns, ordered, quadratic = columns[order], masks[mask_order], quadratic.take(order)
@@ -121,6 +122,8 @@ def _sample(
         [z[mask_order[: len(rest.log_odds)]] for z in starts],
         prior_var[: len(rest.slab)],
     )
+    alike, own = correlations(regression), slice(len(rest.log_odds))
+    rest = with_loose(rest, alike[own, own], prior_var, starts[0])
     chains = run_chains(rest, prior_var, starts, tolerance=tolerance, budget=budget, rng=rng)
     chains = certain.completed(chains, rng)
 
@@ -145,7 +148,7 @@ def _sample(
         weights[:, np.argsort(order)][is_kept],
         _intercepts(quadratic, chains, rng),
     )
-    return sampled, chains, regression, back
+    return sampled, chains, alike[np.ix_(back, back)]
 
 
 def _by_content(

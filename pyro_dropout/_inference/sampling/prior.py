@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.special import betaln, logsumexp
 
 from pyro_dropout._inference.sampling.kernel import Regression
 from pyro_dropout._layers.priors import MAX_SLAB_SCALE
@@ -17,6 +18,9 @@ _CEILINGS = 1e6, 1e9
 
 _STEP = 0.3
 
+#: The prior probability that any share of the masks may be kept, and not just a few.
+_MANY = 0.05
+
 #: An effect moves in one step only between masks of up to so many columns.
 _MOVED_SIZE = 8
 
@@ -27,7 +31,8 @@ def fixed(
     """Return the regression with known noise, in which nothing but masks and weights is sampled."""
     none = np.zeros(len(score)), 0.0, starts, np.ascontiguousarray(log_odds, dtype=float)
     slabs = np.full(score.shape[1], -1), np.ones(1), np.zeros(1)
-    masks = np.zeros(len(starts) - 1, dtype=bool), np.ones(2), np.diff(starts) <= _MOVED_SIZE
+    no = np.zeros(len(starts) - 1, dtype=bool)
+    masks = no, np.zeros(1), np.diff(starts) <= _MOVED_SIZE, no
     return Regression(information, score, *none, *masks, *slabs, 1.0)
 
 
@@ -54,17 +59,18 @@ def with_slabs(regression: Regression, slab: np.ndarray, error_var: float) -> Re
 
 
 def with_sparsity(regression: Regression, outside: np.ndarray, counted: Any = True) -> Regression:
-    """Integrate over a keep probability that is Beta(1, masks / 4), or Beta(1, 2) if they are few.
+    """Integrate over a keep probability that is Beta(1, masks / 4), or less likely Beta(1, 2).
 
     Among near-copies the data cannot tell one effect from several, and the prior must lean to few.
-    Masks that are not sampled count by their keep probabilities, `outside`. Those that are not
-    `counted` keep their own odds.
+    The second part lets the data overrule that. Masks that are not sampled count by their keep
+    probabilities, `outside`. Those that are not `counted` keep their own odds.
     """
     counted = regression.counted | counted
-    n_masks = counted.sum() + len(outside)
-    counts = np.array([1 + outside.sum(), max(2, n_masks / 4) + (1 - outside).sum()])
+    n_masks, kept = counted.sum() + len(outside), np.arange(counted.sum() + 1) + outside.sum()
+    lean, share = np.array([[max(2, n_masks / 4)], [2]]), np.array([[1 - _MANY], [_MANY]])
+    log_prior = logsumexp(betaln(1 + kept, lean + n_masks - kept), 0, b=share * lean)
     return regression._replace(
-        log_odds=regression.log_odds * ~counted, counted=counted, counts=counts
+        log_odds=regression.log_odds * ~counted, counted=counted, count_odds=np.diff(log_prior)
     )
 
 
