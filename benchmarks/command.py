@@ -1,6 +1,6 @@
 """Time and peak memory of the command, from a CSV file to a saved model and a report.
 
-    python -m benchmarks.command [--rows 5000 50000] [--columns 50]
+    python -m benchmarks.command [--rows 100 5000 50000] [--columns 50] [--effects linear]
 
 Each run is a new process, so the figures include starting Python and importing torch. Needs
 Linux or macOS.
@@ -56,16 +56,18 @@ def write_table(path: Path, rows: int, columns: int, task: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rows", type=int, nargs="+", default=[5_000, 50_000])
+    parser.add_argument("--rows", type=int, nargs="+", default=[100, 5_000, 50_000])
     parser.add_argument("--columns", type=int, default=50)
+    parser.add_argument("--effects", default="linear")
     options = parser.parse_args()
 
     print(f"--help: {statistics.median(run('--help').wall for _ in range(5)):.2f} s, median of 5\n")
     print("| File | Task | Command | Wall, s | CPU, s | Peak, MB |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         data, model, report = (Path(folder, name) for name in ("t.csv", "m.pdo", "r.html"))
+        fit = "fit", data, "--target=y", f"--effects={options.effects}"
         commands = {
-            "fit --out --report": ("fit", data, "--target=y", "--out", model, "--report", report),
+            "fit --out --report": (*fit, "--out", model, "--report", report),
             "predict": ("predict", model, data),
         }
         for rows in options.rows:

@@ -14,6 +14,8 @@ from torch import Tensor
 #: How long to wait for a worker that is silent but still connected. A dead one is noticed at once.
 TIMEOUT = timedelta(minutes=10)
 
+OTHER_DATA = "Every worker must pass the same whole data set; each then reads its own rows of it."
+
 
 @dataclass(frozen=True)
 class Workers:

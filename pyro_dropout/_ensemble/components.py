@@ -6,7 +6,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from pyro_dropout._data.design import DenseDesign, Design
+from pyro_dropout._data.design import DenseDesign, Design, SparseDesign, StreamedDesign
+from pyro_dropout._data.design.base import gram
 
 #: The eigendecomposition is cubic in the smaller side of the table.
 MAX_COMPONENTS = 2500
@@ -41,7 +42,7 @@ class Components:
 
     @staticmethod
     def are_affordable(x: Design) -> bool:
-        limit = MAX_CELLS if isinstance(x, DenseDesign) else MAX_SPARSE_CELLS
+        limit = MAX_SPARSE_CELLS if isinstance(x, (SparseDesign, StreamedDesign)) else MAX_CELLS
         return min(x.shape) <= MAX_COMPONENTS and x.shape[0] * x.shape[1] <= limit
 
     @classmethod
@@ -49,14 +50,17 @@ class Components:
         """Return the rotation, and the training rows after it."""
         values = x.columns(torch.arange(x.shape[1], device=x.device))
         kept, root = values[:, unmasked], weight.sqrt()[:, None].to(values)
-        slopes = torch.linalg.pinv(kept * root) @ (values * root)
+        slopes = torch.linalg.pinv(kept * root) @ (values * root) if unmasked.any() else values[:0]
         rest = values.addmm_(kept, slopes, alpha=-1).mul_(~unmasked).mul_(root)
         is_wide = rest.shape[1] > rest.shape[0]
-        squares, vectors = torch.linalg.eigh(rest @ rest.T if is_wide else rest.T @ rest)
+        squares, vectors = torch.linalg.eigh(gram(rest.T if is_wide else rest))
         real = squares > squares[-1] * 16 * torch.finfo(squares.dtype).eps
         vectors, sizes = vectors[:, real], squares[real].sqrt()
-        directions = (rest.T @ (vectors / sizes) if is_wide else vectors) * ~unmasked[:, None]
-        scores = vectors * sizes if is_wide else rest @ directions
+        if is_wide:  # The vectors are orthogonal to the unmasked columns, so X itself will do.
+            directions, scores = x.transpose_times(vectors / sizes * root), vectors * sizes
+        else:
+            directions, scores = vectors, rest @ vectors
+        directions = directions * ~unmasked[:, None]
         scores = (scores / root).masked_fill_(root == 0, 0)  # A stream keeps rows of weight 0.
         inputs = torch.cat([kept, scores, torch.zeros_like(root)], dim=1)
         return cls(unmasked, directions, slopes @ directions), DenseDesign(inputs)

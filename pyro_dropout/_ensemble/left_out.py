@@ -9,6 +9,7 @@ from scipy.special import softmax
 from torch import Tensor
 
 from pyro_dropout._core.moments import Moments
+from pyro_dropout._data.design.base import gram
 from pyro_dropout._ensemble.member import Member
 from pyro_dropout._inference.expansion import derivatives
 from pyro_dropout._tables.task import Task
@@ -46,7 +47,7 @@ def left_out(member: Member, task: Task, leaving: Tensor | None = None) -> Any:
         precision = torch.cat([precision, precision.new_full((1,), 1e-2)])
     variances = []
     for of_output in curvature.T:
-        factor = torch.linalg.cholesky(inputs.T * of_output @ inputs + precision.diag())
+        factor = torch.linalg.cholesky(gram(inputs * of_output[:, None].sqrt()) + precision.diag())
         variances.append(
             torch.linalg.solve_triangular(factor, inputs.T, upper=False).square().sum(0)
         )

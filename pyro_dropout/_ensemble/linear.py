@@ -23,6 +23,9 @@ GUIDES = {"for": FORGuide, "uor": UORGuide, "fixed": FixedGuide}
 #: The numbers of inputs that the sparse starts expect to matter.
 EXPECTED_INPUTS = (2, 5, 30, 100)
 
+#: A single start expects half of them, up to this many. More only adds steps.
+_MOST_EXPECTED = 500
+
 
 def build(task: Task, ridge: float = 0.0) -> GLM:
     model = GLM(
@@ -46,6 +49,10 @@ def build(task: Task, ridge: float = 0.0) -> GLM:
 def fit_single(task: Task, guide: Any) -> Member:
     """Fit one guide, given by name or as a function of the model, from its usual start."""
     model = build(task)
+    if guide == "for" and task.occam and task.n_masks > 2 * _MOST_EXPECTED:
+        model.initialize(task.x, task.y, **task.per_row, keep_prob=_MOST_EXPECTED / task.n_masks)
+        start = FORGuide(model, init_keep_prob=_MOST_EXPECTED / task.n_masks)
+        return Member(task.fit(model, start, warm_start=True))
     return Member(task.fit(model, (guide if callable(guide) else GUIDES[guide])(model)))
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._core.runtime import isolated
-from pyro_dropout._data.design import DenseDesign, Design
+from pyro_dropout._data.design import DenseDesign, Design, SharedDesign
 from pyro_dropout._ensemble.member import Member
 from pyro_dropout._inference.adam import cosine
 from pyro_dropout._inference.posterior import Posterior
@@ -72,8 +72,9 @@ class Starts:
     """Fits networks of one architecture to one task, each from a seed of its own."""
 
     def __init__(self, task: Task, guide: str | Callable[..., Any], shape: Architecture) -> None:
-        if type(task.x) is DenseDesign:  # Steps this noisy gain nothing from double precision.
-            task = replace(task, x=DenseDesign(task.x.values.float()))
+        x = task.x.whole if isinstance(task.x, SharedDesign) else task.x
+        if type(x) is DenseDesign:  # Steps this noisy gain nothing from double precision.
+            task = replace(task, x=DenseDesign(x.values.float()))
         self.task, self.guide, self.shape, self.prune = task, guide, shape, bool(shape.prune)
         self.recipe = recipe_for(len(task.y), *map(task.options.get, ("max_steps", "batch_size")))
         #: Whether each input and unit has a rate of its own, and must pay for itself.

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from pyro_dropout._core.params import parts_of
 from pyro_dropout._core.protocols import Call, CountsRows, Prepares, prepared
 from pyro_dropout._data.design import Design
-from pyro_dropout._data.workers import Workers
+from pyro_dropout._data.workers import OTHER_DATA, Workers
 from pyro_dropout._inference.rows import Rows, map_call, shared_call, values_of
 from pyro_dropout._inference.sketch import TOLERANCE, sketch
 
@@ -39,12 +39,9 @@ def _trainable(value: Any) -> Any:
     return value.clone() if isinstance(value, Tensor) and value.is_inference() else value
 
 
-_OTHER_DATA = "Every worker must pass the same whole data set; each then reads its own rows of it."
-
-
 def check_same_size(call: Call, workers: Workers) -> None:
     sizes = [size for value in values_of(call) for size in getattr(value, "shape", ())]
-    workers.check_same([sum(place * size for place, size in enumerate(sizes, 1))], _OTHER_DATA)
+    workers.check_same([sum(place * size for place, size in enumerate(sizes, 1))], OTHER_DATA)
 
 
 def check_same_rows(rows: Rows) -> None:
@@ -52,7 +49,7 @@ def check_same_rows(rows: Rows) -> None:
     if rows.workers.size > 1:
         parts = sketch(rows.take(slice(0, min(rows.n_rows, 64))))
         totals = [float(abs(part).sum()) for part in parts if not isinstance(part, str)]
-        rows.workers.check_same(totals, _OTHER_DATA, TOLERANCE)
+        rows.workers.check_same(totals, OTHER_DATA, TOLERANCE)
 
 
 @contextmanager

@@ -7,6 +7,9 @@ from pyro_dropout._tables.survey import Survey
 
 _MOST_CELLS = 50_000_000
 
+#: So many rows show which columns are worth sorting.
+_GLANCE = 250
+
 
 def find_extremes(table: Survey, y: np.ndarray) -> dict[int, tuple[Usual, str]]:
     """Return the usual range of each input that has extreme cells, and words for those.
@@ -21,18 +24,30 @@ def find_extremes(table: Survey, y: np.ndarray) -> dict[int, tuple[Usual, str]]:
     is_two_valued = np.isclose(found.size, found.nonzero * np.maximum(found.high, -found.low))
     is_number = columns.terms.kinds() == "number"
     terms = np.flatnonzero(is_number & ~is_two_valued & (found.nonzero > MOST_SHARE) & may_have)
-    terms = terms[np.argsort(-reach[terms], kind="stable")][: _MOST_CELLS // len(weight)]
+    terms = terms[np.argsort(-reach[terms], kind="stable")][: _MOST_CELLS // _GLANCE]
+    if len(terms):
+        terms = terms[_may_have_gap(table, terms)][: _MOST_CELLS // len(weight)]
     if not len(inputs := np.sort(columns.terms.input[terms])):
         return {}
     values, extremes = table.cells.values(np.arange(len(weight)), inputs), {}
-    # Sorting every column would take longer than the fit. A gap shows in the spread of the rest.
-    distance = abs(values - np.median(values[:: -(-len(values) // 500)], axis=0))
-    far, furthest = (distance > distance.max(0) / 4).T, (distance == distance.max(0)).T
-    has_gap = (far @ weight <= MOST_SHARE * weight.sum()) | (far == furthest).all(1)
-    for position, column in zip(inputs[has_gap].tolist(), values.T[has_gap], strict=True):
+    for position, column in zip(inputs.tolist(), values.T, strict=True):
         if usual := usual_range(column, weight, MOST_CODED):
             rows = usual.excludes(column) & (weight > 0)
             rest = y[~rows & (weight > 0)]
             if not (abs(y[rows] - np.median(rest, axis=0)) > np.ptp(rest, axis=0)).any(1).all():
                 extremes[position] = usual, described(column[rows])
     return extremes
+
+
+def _may_have_gap(table: Survey, terms: np.ndarray) -> np.ndarray:
+    """Whether few cells are far from the median, or all those that are hold one value."""
+    rows = np.flatnonzero(table.weight)
+    weight = np.minimum(table.weight, np.median(table.weight[rows]))  # No one row may decide.
+    rows = rows[:: (step := -(-len(rows) // _GLANCE))]
+    values, found = table.cells.values(rows, table.columns.terms.input[terms]), table.statistics
+    median = np.median(values, axis=0)
+    distance = abs(values - median)
+    most = np.maximum(found.high[terms] - median, median - found.low[terms])
+    far = distance > most / 4
+    is_few = step * weight[rows] @ far <= 2 * MOST_SHARE * table.weight.sum()
+    return is_few | (far == (distance >= most)).all(0)

@@ -9,11 +9,11 @@ import pandas as pd
 import torch
 
 from pyro_dropout._data import cells
-from pyro_dropout._data.design import Design, Stream
+from pyro_dropout._data.design import Design, SparseDesign, Stream, share
 from pyro_dropout._data.design.streamed import as_numbers, part_size
 from pyro_dropout._data.extremes import Usual
 from pyro_dropout._data.scaling import ColumnStatistics, dense
-from pyro_dropout._data.workers import Workers
+from pyro_dropout._data.workers import OTHER_DATA, Workers
 from pyro_dropout._tables.cells import Cells
 from pyro_dropout._tables.columns import Columns
 from pyro_dropout._tables.rows import canonical_rows
@@ -54,10 +54,14 @@ def survey(
     terms = choose_storage(terms)
     rows, weight = canonical_rows(terms, outcomes, weight)
     terms, statistics = terms[rows], ColumnStatistics(terms.shape[1])
-    statistics.add(terms, weight)
+    workers.check_same(terms.shape, OTHER_DATA)
+    own = workers.shard(len(rows))
+    statistics.add(terms[own], weight[own])
+    statistics.merge(workers)
 
     def design(used: UsedTerms, least: Any) -> Design:
-        return used.design(terms, least if terms.size >= SINGLE_PRECISION_CELLS else np.float64)
+        x = used.design(terms, least if terms.size >= SINGLE_PRECISION_CELLS else np.float64)
+        return x if isinstance(x, SparseDesign) else share(x, workers)
 
     numbers = Cells(columns, values, order=counted[rows])
     return Survey(columns, statistics, outcomes[rows], weight, design, numbers)
@@ -67,7 +71,7 @@ def _of_stream(
     x: Stream, outcomes: np.ndarray, weight: np.ndarray, workers: Workers, usual: dict[int, Usual]
 ) -> Survey:
     """Plain numbers take one pass. Categories or missing cells take two, the first to find them."""
-    workers.check_same(x.shape, "Every worker must pass the same whole data set.")
+    workers.check_same(x.shape, OTHER_DATA)
     outcomes[weight == 0] = outcomes[weight.argmax()]  # They stay in the file, and must be valid.
     columns = Columns(x.shape[1], x.source.names, np.zeros(x.shape[1]))
     expand: Callable[[Any], Any] = partial(_plain_terms, columns)

@@ -39,6 +39,7 @@ def exact_fits(**options):
         "weighted": run(sample_weight=np.arange(301) / 100, **options),
         "stream": run(stream, **options),
         "estimator": estimate(X, guide="for", **options),
+        "ensemble with curves": estimate(X, effects="curves", always_keep=[0], **options),
         "streamed ensemble": estimate(stream, **options),
         "network": run(model=MLP(12, 4).double(), warmup=5, max_steps=15, tol=0, **options),
     }

@@ -18,6 +18,7 @@ from pyro_dropout._data.workers import Workers
 __all__ = [
     "DenseDesign",
     "Design",
+    "SharedDesign",
     "SparseDesign",
     "SplitDesign",
     "Stream",

@@ -2,10 +2,16 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from pyro_dropout._data.workers import Workers
+
+#: Where columns are copied, it is so many cells at a time.
+_RUN_CELLS = 2**21
 
 
 class Design(ABC):
@@ -17,6 +23,10 @@ class Design(ABC):
 
     shape: tuple[int, ...]
     device: torch.device
+    workers = Workers()
+
+    #: The most rows to hold at once; None for all of this worker's.
+    part_size: int | None = None
 
     #: Set on a part of a data set, so that every part sees the whole's value of `mean_square`.
     whole_mean_square: float | None = None
@@ -71,19 +81,45 @@ class Design(ABC):
 
     def sample(self, rows: np.ndarray, index: Tensor) -> Tensor:
         """Return some columns in some rising rows, dense, in one pass."""
-        step = max(2**21 // max(len(index), 1), 1)
+        step = max(_RUN_CELLS // max(len(index), 1), 1)
         picks = np.split(rows, np.flatnonzero(np.diff(rows // step)) + 1)
         runs = ((self.rows(slice(int(own[0]), int(own[-1]) + 1)), own - own[0]) for own in picks)
         return torch.cat([run.columns(index)[own] for run, own in runs])
 
+    def parts(self, width: int = 0) -> Iterator[tuple[slice, "Design"]]:
+        """Yield this worker's rows, so few at a time that `width` columns of them can be copied."""
+        size = min(self.part_size or len(self), -(-_RUN_CELLS // width) if width else len(self))
+        for span in self.workers.spans(len(self), size):
+            yield span, self._take(span)
+
+    def stack(self, function: Callable[["Design"], Tensor], width: int = 0) -> Tensor:
+        """Join what `function` makes of each part, shaped ``(..., rows, k)``, into all rows."""
+        whole = torch.empty(0)
+        for span, part in self.parts(width):
+            values = function(part)
+            if values.requires_grad:  # Autograd would keep every part in memory.
+                raise ValueError("Streamed or shared inputs can be trained on only by fit().")
+            if not whole.numel():
+                whole = values.new_zeros(*values.shape[:-2], len(self), values.shape[-1])
+            whole[..., span, :] = values
+        return self.workers.sum(whole)
+
+    def total(self, function: Callable[[slice, "Design"], Tensor], width: int = 0) -> Tensor:
+        """Add up what `function` makes of each part and its place."""
+        terms = (function(span, part) for span, part in self.parts(width))
+        return self.workers.sum(sum(terms, next(terms)).contiguous())
+
     def cross_products(self, index: Tensor, row_weight: Tensor) -> Tensor:
-        """Return X.T @ (weight * X[:, index]), in one pass and with few rows' columns at a time."""
-        step = max(2**21 // max(len(index), 1), 1)
-        if len(self) <= step:
-            return self.transpose_times(self.columns(index) * row_weight[:, None])
-        spans = [slice(start, start + step) for start in range(0, len(self), step)]
-        terms = (self.rows(span).cross_products(index, row_weight[span]) for span in spans)
-        return sum(terms, next(terms))
+        """Return X.T @ (weight * X[:, index])."""
+        return self.total(
+            lambda span, part: part.transpose_times(part.columns(index) * row_weight[span, None]),
+            len(index),
+        )
+
+    def gram(self, index: Tensor, row_weight: Tensor) -> Tensor:
+        """Return X[:, index].T @ (weight * X[:, index]), in double precision."""
+        root = row_weight.double().sqrt()[:, None]
+        return self.total(lambda span, part: gram(part.columns(index) * root[span]), len(index))
 
     def mean_square(self, row_weight: Tensor | None = None) -> float:
         """Return the mean of weight * x**2 over all cells."""
@@ -104,6 +140,14 @@ class Design(ABC):
         if self._squares is None or not torch.equal(self._squares[0], weight):
             self._squares = weight, self.transpose_times(weight[:, None], squared=True).clamp(min=0)
         return self._squares[1]
+
+
+def gram(values: Tensor) -> Tensor:
+    """Return ``values.T @ values``. NumPy sees the symmetry, and takes half of torch's time."""
+    if not values.is_cpu:
+        return values.T @ values
+    array = values.numpy()
+    return torch.from_numpy(array.T @ array)
 
 
 def fold(weights: Tensor) -> Tensor:

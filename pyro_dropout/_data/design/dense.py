@@ -86,7 +86,7 @@ class DenseDesign(Design):
         return self._by_pair[key]
 
     def columns(self, index: Tensor) -> Tensor:
-        return self.values[..., index]
+        return self.values.index_select(-1, index)
 
     def leading(self, count: int) -> Design:
         return DenseDesign(self.values[..., :count])
@@ -95,7 +95,10 @@ class DenseDesign(Design):
         return self if device == self.device else type(self)(self.values.to(device))
 
     def _take(self, index: Tensor | slice) -> Design:
-        return DenseDesign(self.values[index])
+        part = DenseDesign(self.values[index])
+        if isinstance(index, slice) and "squares" in vars(self):
+            part.squares = self.squares[index]
+        return part
 
     def first_bad_cell(self) -> tuple[int, int] | None:
         if self.values.sum().isfinite():  # One pass and no allocation, when all is well.

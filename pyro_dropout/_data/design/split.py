@@ -1,7 +1,5 @@
 """Inputs that are never in one place: read a part at a time, or shared among workers."""
 
-from collections.abc import Callable, Iterator
-
 import torch
 from torch import Tensor
 
@@ -15,15 +13,6 @@ class SplitDesign(Design):
     So all workers must ask for the same products in the same order. `fit` runs the model on each
     part in turn, and uses these products only to set up.
     """
-
-    workers = Workers()
-    #: The most rows to hold at once; None for all of this worker's.
-    part_size: int | None = None
-
-    def parts(self) -> Iterator[tuple[slice, Design]]:
-        """Yield this worker's rows."""
-        for span in self.workers.spans(len(self), self.part_size):
-            yield span, self._take(span)
 
     def times(self, weights: Tensor) -> Tensor:
         return self.stack(lambda part: part.times(weights))
@@ -39,26 +28,6 @@ class SplitDesign(Design):
 
     def transpose_times(self, rows: Tensor, *, squared: bool = False) -> Tensor:
         return self.total(lambda span, part: part.transpose_times(rows[span], squared=squared))
-
-    def cross_products(self, index: Tensor, row_weight: Tensor) -> Tensor:
-        return self.total(lambda span, part: part.cross_products(index, row_weight[span]))
-
-    def stack(self, function: Callable[[Design], Tensor]) -> Tensor:
-        """Join what `function` makes of each part, shaped ``(..., rows, k)``, into all rows."""
-        whole = torch.empty(0)
-        for span, part in self.parts():
-            values = function(part)
-            if values.requires_grad:  # Autograd would keep every part in memory.
-                raise ValueError("Streamed or shared inputs can be trained on only by fit().")
-            if not whole.numel():
-                whole = values.new_zeros(*values.shape[:-2], len(self), values.shape[-1])
-            whole[..., span, :] = values
-        return self.workers.sum(whole)
-
-    def total(self, function: Callable[[slice, Design], Tensor]) -> Tensor:
-        """Add up what `function` makes of each part and its place."""
-        terms = (function(span, part) for span, part in self.parts())
-        return self.workers.sum(sum(terms, next(terms)).contiguous())
 
     def mean_square(self, row_weight: Tensor | None = None) -> float:
         return float(self.column_squares(row_weight).mean()) / len(self)
@@ -77,6 +46,9 @@ class SharedDesign(SplitDesign):
 
     def leading(self, count: int) -> Design:
         return SharedDesign(self.whole.leading(count), self.workers)
+
+    def columns(self, index: Tensor) -> Tensor:
+        return self.whole.columns(index)
 
     def _take(self, index: Tensor | slice) -> Design:
         is_own = isinstance(index, slice) and index == self.workers.shard(len(self))

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
-import scipy.linalg
 
+from pyro_dropout._core.linear_algebra import inverse_root
 from pyro_dropout._inference.sampling.chains import Chains
 from pyro_dropout._inference.sampling.kernel import Regression
 
@@ -27,9 +27,7 @@ class Certain:
         inner = whole.information[:, c:, c:] * unit * unit[:, None]
         inner += np.eye(len(unit)) * (1 + 1e-11 * inner.diagonal(0, 1, 2))[:, None]
         # Given the others, the weights are roots' (score - products w + noise), in prior units.
-        invert = scipy.linalg.lapack.dtrtri
-        self._roots = np.stack([invert(root, lower=1)[0] for root in np.linalg.cholesky(inner)])
-        self._roots *= unit
+        self._roots = np.stack([inverse_root(own) for own in inner]) * unit
         self._products = self._roots @ whole.information[:, c:, :c]
         self._score = np.einsum("kab,kb->ka", self._roots, whole.score[:, c:])
         self.rest = whole._replace(

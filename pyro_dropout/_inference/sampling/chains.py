@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg
 
+from pyro_dropout._core.linear_algebra import inverse_root
 from pyro_dropout._core.notices import warn
 from pyro_dropout._inference.sampling import kernel
 from pyro_dropout._inference.sampling.kernel import Regression, State, Totals
@@ -105,24 +105,23 @@ def with_loose(r: Regression, alike: np.ndarray, variance: np.ndarray, z: np.nda
     is_loose = (np.diff(r.starts) == 1) & r.movable & ((alike > _MOST_ALIKE).sum(1) <= 1)
     if (is_loose & z).sum() < FEWEST_LOOSE:
         return r
-    kept, roots = _precision_roots(r, variance, z)
+    kept, roots = _roots(r, variance, z)
     for information, root in zip(r.information, roots, strict=True):
         own = information.diagonal() + 1 / variance
-        inverse = scipy.linalg.lapack.dtrtri(root, lower=1)[0]
-        left = own - ((inverse @ information[kept]) ** 2).sum(0)
-        left[kept] = 1 / (inverse**2).sum(0)
+        left = own - ((root @ information[kept]) ** 2).sum(0)
+        left[kept] = 1 / (root**2).sum(0)
         is_loose &= (left > (1 - _MOST_SHARED) * own)[first]
     is_loose &= (is_loose & z).sum() >= FEWEST_LOOSE
     return r._replace(loose=is_loose, movable=r.movable & ~is_loose)
 
 
-def _precision_roots(
+def _roots(
     r: Regression, variance: np.ndarray, z: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the columns that z keeps, and Cholesky's factors of their weights' precision."""
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Return the columns that z keeps, and for each output a root of their covariance."""
     kept = np.flatnonzero(np.append(np.ones(r.starts[0]), z.repeat(np.diff(r.starts))))
     precision = r.information[:, kept[:, None], kept] + np.diag(1 / variance[kept])
-    return kept, np.linalg.cholesky(precision * (1 + 1e-9 * np.eye(len(kept))))
+    return kept, list(map(inverse_root, precision * (1 + 1e-9 * np.eye(len(kept)))))
 
 
 def correlations(regression: Regression) -> np.ndarray:
@@ -130,7 +129,9 @@ def correlations(regression: Regression) -> np.ndarray:
     first, starts = regression.starts[0], regression.starts[:-1] - regression.starts[0]
     products = regression.information[:, first:, first:].sum(0)
     norms = products.diagonal().clip(min=1e-300) ** 0.5
-    sizes = (abs(products) / norms / norms[:, None]).clip(max=1)
+    sizes = np.abs(products, out=products)
+    sizes /= np.outer(norms, norms)
+    sizes.clip(max=1, out=sizes)
     for axis in (0, 1) if len(starts) < len(sizes) else ():
         sizes = np.maximum.reduceat(sizes, starts, axis)
     return sizes
@@ -138,7 +139,7 @@ def correlations(regression: Regression) -> np.ndarray:
 
 def _pool_copies(r: Regression, chains: Chains) -> Chains:
     """Average over exact copies, so that Monte Carlo error does not choose among them."""
-    single = np.flatnonzero(np.diff(r.starts) == 1)
+    single = np.flatnonzero((np.diff(r.starts) == 1) & ~r.loose)
     columns = r.starts[single]
     products = r.information[0][columns[:, None], columns]
     sizes = products.diagonal()
@@ -178,9 +179,9 @@ def _start(regression: Regression, variance: np.ndarray, z: np.ndarray, room: in
     work = np.zeros((3, max(c + 1, len(regression.grid)))), np.zeros((room + 1, room + 1))
     state = State._make([z.copy(), variance.copy(), *whole, *map(np.zeros, shapes), *work])
     if regression.loose.any():
-        kept, roots = _precision_roots(regression, variance, z)
+        kept, roots = _roots(regression, variance, z)
         for drawn, root, score in zip(state.drawn, roots, regression.score, strict=True):
-            drawn[kept] = scipy.linalg.cho_solve((root, True), score[kept])
+            drawn[kept] = root.T @ (root @ score[kept])
     kernel.rebuild(regression, state)
     return state
 

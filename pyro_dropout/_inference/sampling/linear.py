@@ -148,7 +148,7 @@ def _sample(
         weights[:, np.argsort(order)][is_kept],
         _intercepts(quadratic, chains, rng),
     )
-    return sampled, chains, alike[np.ix_(back, back)]
+    return sampled, chains, alike.take(back, 0).take(back, 1)
 
 
 def _by_content(

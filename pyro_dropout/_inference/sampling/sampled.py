@@ -106,17 +106,23 @@ class Sampled:
         weights[:, self.columns] = self._dense[at]
         return z, weights, self.bias[at]
 
+    def spread(self, x: Design) -> Tensor:
+        """Return a root of the predictor's covariance from the sampled weights, ``(n, r, k)``."""
+        inputs = x.columns(torch.from_numpy(self.varying).to(x.device))
+        root = torch.from_numpy(self._spread[1]).to(inputs)
+        draws = torch.addmm(root[-1].flatten(), inputs, root[:-1].flatten(1))
+        return draws.unflatten(1, root.shape[1:]).double()
+
     def predictor(self, x: Design, *, covariance: bool, lean: Tensor | None = None) -> Moments:
         """Return the moments of ``x @ (z * w) + b``.
 
         With `lean`, ``(k, n, c + 1)``, a term is added that moves by so much with the `varying`
         weights and the intercept.
         """
-        used, root, outside, mean = (
-            torch.from_numpy(part).to(x.device) for part in (*self._spread, self.mean)
+        root, outside, mean = (
+            torch.from_numpy(part).to(x.device) for part in (*self._spread[1:], self.mean)
         )
-        draws = torch.addmm(root[-1].flatten(), x.columns(used).double(), root[:-1].flatten(1))
-        draws = draws.unflatten(1, root.shape[1:])
+        draws = self.spread(x)
         if lean is not None:
             draws += torch.einsum("knc,crk->nrk", lean, root)
         rest = x.squares_times(outside).clamp(min=0) if outside.any() else 0 * draws[:, 0]

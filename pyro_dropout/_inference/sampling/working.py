@@ -5,20 +5,17 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import scipy.sparse
 import torch
 from torch import Tensor
 
+from pyro_dropout._core.linear_algebra import inverse_root
 from pyro_dropout._core.moments import Moments
-from pyro_dropout._data.design import Design, SparseDesign
-from pyro_dropout._data.workers import cut
+from pyro_dropout._data.design import Design
 from pyro_dropout._inference.expansion import derivatives, noise_derivatives
 from pyro_dropout._inference.nuisance import Clusters, Nuisance
 from pyro_dropout._inference.posterior import Posterior, outcome_sites
 from pyro_dropout._inference.sampling.sampled import Sampled
 from pyro_dropout.likelihoods._continuous import MIN_SCALE
-
-_CELLS_PER_BLOCK = 4_000_000
 
 #: `Working.settled` holds its columns in memory, and stops at this many steps or so small a gain.
 _MOST_CELLS, _MOST_STEPS, _LEAST_GAIN = 25_000_000, 100, 1e-3
@@ -39,7 +36,7 @@ class Quadratic(NamedTuple):
 
     def take(self, index: np.ndarray) -> Self:
         """Return the same in another order of the columns."""
-        information = np.ascontiguousarray(self.information[:, index[:, None], index])
+        information = self.information.take(index, axis=1).take(index, axis=2)
         score, centre = (part.take(index, axis=1) for part in (self.score, self.centre))
         return self._replace(information=information, score=score, centre=centre)
 
@@ -131,12 +128,12 @@ class Working:
 
     def crossed(self, nuisance: Nuisance, columns: np.ndarray) -> np.ndarray:
         """Return the curvature between its parameters and some columns' weights, ``(q, c)``."""
-        total, index = np.zeros((len(nuisance.slope), len(columns))), torch.tensor(columns)
-        for rows in cut(slice(0, len(self.x)), _CELLS_PER_BLOCK // max(len(columns), 1)):
-            total += nuisance.cross[rows].T @ _array(
-                self.x.rows(rows).columns(index.to(self.x.device))
-            )
-        return total
+        index = self._tensor(columns)
+
+        def of_part(span: slice, part: Design) -> Tensor:
+            return torch.from_numpy(nuisance.cross[span].T @ _array(part.columns(index)))
+
+        return self.x.total(of_part, len(columns)).numpy()
 
     @property
     def is_exact(self) -> bool:
@@ -162,12 +159,13 @@ class Working:
         whole = self.curvature.sum(0)
         shape = self.curvature / whole
         is_shared = np.allclose(shape, shape[:, :1], rtol=1e-12, atol=0)
-        shared = gram(self.x, columns, shape[:, 0])
-        information = np.empty((len(totals), *shared.shape))
+        information = np.empty((len(totals), len(columns), len(columns)))
         centre, score = (part[columns].T for part in self._first_order())
         for k, total in enumerate(totals):
-            matrix = shared if is_shared or not k else gram(self.x, columns, shape[:, k])
-            information[k] = whole[k] * matrix - total * np.outer(centre[k], centre[k])
+            if not (k and is_shared):
+                matrix = _array(self.x.gram(self._tensor(columns), self._tensor(shape[:, k])))
+            np.multiply(whole[k], matrix, out=information[k])
+            information[k] -= np.outer(total * centre[k], centre[k])
         error = (self.slope**2 / self.curvature.clip(min=1e-300)).sum(0)
         for k, nuisance in enumerate(self.nuisances):
             between = self.crossed(nuisance, columns)
@@ -191,7 +189,7 @@ class Working:
         cells = len(self.x) * max(len(columns), self.slope.shape[1])
         if self.is_exact or self.clusters or cells > _MOST_CELLS:
             return self
-        inputs = _array(self.x.columns(torch.tensor(columns, device=self.x.device)))
+        inputs = _array(self.x.columns(self._tensor(columns)))
         start, precision = self.weight[columns], 1 / prior_var
         if self.bias is not None:
             inputs = np.column_stack([inputs, np.ones(len(inputs))])
@@ -201,7 +199,7 @@ class Working:
         def gaussian(slope: np.ndarray, curvature: np.ndarray) -> tuple[float, Any, np.ndarray]:
             shift, var, cost = np.empty_like(slope), rest.copy(), 0.0
             for k, (g, h, w) in enumerate(zip(slope.T, curvature.T, start.T, strict=True)):
-                root = np.linalg.inv(np.linalg.cholesky(inputs.T * h @ inputs + np.diag(precision)))
+                root = inverse_root(inputs.T * h @ inputs + np.diag(precision))
                 step = root.T @ (root @ (g @ inputs - precision * w))
                 shift[:, k] = inputs @ step
                 var[:, k] += ((inputs @ root.T) ** 2).sum(1)
@@ -236,16 +234,16 @@ class Working:
     @torch.no_grad()
     def towards(self, sampled: Sampled, rate: float) -> Self:
         """Move the expansion by this share of the way to the one under a sampled posterior."""
-        fitted, step = self.observation.f.mean, _CELLS_PER_BLOCK // 1000
-        blocks = (self.x.rows(slice(at, at + step)) for at in range(0, len(self.x), step))
-        var = torch.cat([sampled.predictor(rows, covariance=False).variance() for rows in blocks])
-        shift = self.shift_to(sampled.mean)
-        f = Moments(fitted + fitted.new_tensor(shift), var.to(fitted))
+        fitted, shift = self.observation.f.mean, self.shift_to(sampled.mean)
+        width = len(sampled.varying) + sampled.bias.size // 4
+        var = self.x.stack(lambda part: sampled.spread(part).square().sum(1), width).to(fitted)
+        rest = fitted.new_tensor(self.variance_without(sampled.columns))
+        f = Moments(fitted + fitted.new_tensor(shift), var + rest)
         return self.moved(self.observation.at(f), shift, rate)
 
     def shift_to(self, mean: np.ndarray) -> np.ndarray:
         """Return how far these weights, and last their intercept, move the fit's predictor."""
-        moved = self.x.times(torch.tensor(mean[:-1] - self.weight, device=self.x.device))
+        moved = self.x.times(self._tensor(mean[:-1] - self.weight))
         return _array(moved) + mean[-1] - (0 if self.bias is None else self.bias)
 
     def _expansion(self, observation: Any, shift: np.ndarray) -> np.ndarray:
@@ -259,12 +257,14 @@ class Working:
         var[columns] = 0
         if not var.any():
             return np.zeros_like(self.slope)
-        return _array(self.x.squares_times(torch.tensor(var, device=self.x.device))).clip(min=0)
+        return _array(self.x.squares_times(self._tensor(var))).clip(min=0)
 
     def products(self, rows: np.ndarray, *, squared: bool = False) -> np.ndarray:
         """Return X' rows."""
-        values = torch.tensor(rows, device=self.x.device)
-        return _array(self.x.transpose_times(values, squared=squared))
+        return _array(self.x.transpose_times(self._tensor(rows), squared=squared))
+
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        return torch.tensor(values, device=self.x.device)
 
     @cached_property
     def _left(self) -> tuple[np.ndarray, np.ndarray]:
@@ -288,19 +288,3 @@ class Working:
 
 def _array(tensor: Tensor) -> np.ndarray:
     return tensor.detach().double().cpu().numpy()
-
-
-def gram(x: Design, columns: np.ndarray, row_weight: np.ndarray) -> np.ndarray:
-    """Return X' diag(row_weight) X for some columns, in double precision."""
-    if isinstance(x, SparseDesign):
-        stored, centre = x.stored[:, columns].astype(float), x.centre[columns]
-        cross = np.outer(row_weight @ stored, centre)
-        product = (stored.T @ (scipy.sparse.diags_array(row_weight) @ stored)).toarray()
-        return product - cross - cross.T + row_weight.sum() * np.outer(centre, centre)
-    total = np.zeros((len(columns), len(columns)))
-    index, step = torch.tensor(columns, device=x.device), _CELLS_PER_BLOCK // max(len(columns), 1)
-    for start in range(0, len(x), step):
-        rows = slice(start, start + step)
-        block = x.rows(rows).columns(index).cpu().numpy() * row_weight[rows, None] ** 0.5
-        total += block.T @ block
-    return total
