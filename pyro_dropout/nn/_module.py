@@ -22,7 +22,7 @@ from pyro_dropout.nn._faults import changed, collapsed, leaning_on_noise
 from pyro_dropout.nn._law import WeightLaw
 from pyro_dropout.nn._nests import Inputs, as_inputs, stack
 from pyro_dropout.nn._passes import Pass, Way, refuse_outside_pass
-from pyro_dropout.nn._schedule import penalty_weight
+from pyro_dropout.nn._schedule import CHOSEN, penalty_weights, push
 from pyro_dropout.nn._survey import check_precision, frozen_parts, read_directly, survey
 from pyro_dropout.nn._training import train
 
@@ -138,11 +138,14 @@ class MaskedModule(ParamModule):
             `fit` weighs them. In full they give a smaller and less accurate network.
         """
         keep = self._keep()
-        cost = self.law.occam_cost(self._thetas(), keep) + self.law.mask_cost(keep)
+        of_weights, of_masks = self.law.occam_cost(self._thetas(), keep), self.law.mask_cost(keep)
         if progress is None:
-            return cost / self.n_rows
+            return (of_weights + of_masks) / self.n_rows
         check_share("progress", progress)
-        return cost * (penalty_weight(progress) / self.n_rows)
+        first, second = penalty_weights(progress)
+        cost = (first * of_weights + second * of_masks) / self.n_rows
+        # A rate that a whole layer shares is no choice among its inputs, and may stay anywhere.
+        return cost + push(keep) if progress >= CHOSEN and self._family == "for" else cost
 
     def fit(
         self,

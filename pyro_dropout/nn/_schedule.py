@@ -5,13 +5,20 @@ the units, and a much lighter one fits their weights. Dropped units seldom retur
 then their weights are near zero.
 """
 
+from torch import Tensor
+
 from pyro_dropout._inference.adam import cosine
 
 #: The shares of a run at which the warm-up ends, and at which the units are chosen.
 WARM, CHOSEN = 0.2, 0.6
 
-#: The weight of the KL terms while the units are chosen, and after.
-CHOOSING, FINISHING = 0.3, 0.02
+#: The weights of the weights' and of the masks' KL terms while the units are chosen, and after.
+CHOOSING, FINISHING = (0.1, 0.7), 0.005
+
+#: A lighter penalty sharpens the masks' optimum, but near 0 and 1 their gradients are mostly noise,
+#: and batch normalisation hides what a dropped channel costs. Left at 0.98, a hundred units spoil
+#: most draws. So once they are chosen, each is pushed outwards until its variance is about this.
+_SHARP = 1e-5
 
 #: The step size of the logits and log scales is this over the number of steps, within limits.
 #: Any faster, and a short run drops units whose weights have had no time to learn.
@@ -24,16 +31,25 @@ FASTEST_SCALE = 0.02
 LOGIT_BETAS = (0.9, 0.9)
 
 
-def penalty_weight(progress: float) -> float:
-    return CHOOSING * _warmth(progress) if progress < CHOSEN else FINISHING
+def penalty_weights(progress: float) -> tuple[float, float]:
+    """Return those of the weights' KL terms and of the masks'."""
+    if progress >= CHOSEN:
+        return FINISHING, FINISHING
+    return CHOOSING[0] * _warmth(progress), CHOOSING[1] * _warmth(progress)
+
+
+def push(keep_prob: Tensor) -> Tensor:
+    """Return zero, with a gradient that moves each logit outwards at one rate until it is sharp."""
+    doubt = (keep_prob * (1 - keep_prob) / _SHARP).log1p().sum()
+    return doubt - doubt.detach()
 
 
 def step_sizes(step: int, steps: int, lr: float) -> tuple[float, float, float]:
     """Return those of the network's own parameters, of the log scales, and of the logits."""
     chosen = int(CHOSEN * steps)
     decay = cosine(max(step - chosen, 0), steps - chosen)
-    share, size = decay * _warmth((step + 1) / steps), min(max(TRAVEL / steps, SLOWEST), FASTEST)
-    return decay * lr, share * min(size, FASTEST_SCALE), share * size
+    warmth, size = _warmth((step + 1) / steps), min(max(TRAVEL / steps, SLOWEST), FASTEST)
+    return decay * lr, decay * warmth * min(size, FASTEST_SCALE), warmth * size
 
 
 def _warmth(progress: float) -> float:

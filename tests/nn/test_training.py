@@ -38,6 +38,16 @@ def test_draws_disagree_near_the_boundary_and_agree_far_from_it(fitted):
     assert near > 0.02 and far < near / 5
 
 
+def test_a_channel_that_normalisation_hides_is_kept_in_every_draw(task):
+    """In training, noise on the only channel's mask cancels. In a draw, to drop it loses all."""
+    layers = nn.Conv1d(1, 4, 1), nn.BatchNorm1d(4), nn.ReLU(), nn.Flatten(), nn.Linear(32, 3)
+    masked = MaskedModule(nn.Sequential(*layers), n_rows=1000)
+    masked.fit(batches(task[0][:, None], task[1]), cross_entropy, epochs=50, lr=0.01)
+    assert masked.keep_prob()["0"].item() > 0.995
+    right = masked.sample(task[2][:, None], 30).argmax(-1) == task[3]
+    assert right.float().mean(1).min() > 0.8
+
+
 def test_a_users_own_loop_does_the_same(task):
     masked = MaskedModule(small(), n_rows=1000)
     adam = torch.optim.Adam(masked.parameters(), 0.03)
