@@ -139,7 +139,10 @@ def _correlated_targets(found: Residuals) -> str | None:
 
 def _clusters(found: Residuals) -> str | None:
     distinct = 1 + np.count_nonzero(np.diff(np.sort(found.values, axis=0), axis=0), axis=0)
-    places = np.flatnonzero((distinct >= _FEWEST_CLUSTERS) & (distinct <= 0.7 * len(found.values)))
+    # A number that is mostly zero counts something, such as a word, and names no clusters.
+    is_label = np.isin(found.inputs, list(found.fit.encoding.columns.categories))
+    most = 0.7 * len(found.values) * (is_label | ((found.values == 0).mean(0) < 0.5))
+    places = np.flatnonzero((distinct >= _FEWEST_CLUSTERS) & (distinct <= most))
     tests = [_clustering(found.values[:, j], found.slope, found.weight) for j in places]
     log_p, share = np.reshape(tests, (-1, 2)).T
     if not len(places := places[_is_clear(log_p, share, max(len(places), 1))]):

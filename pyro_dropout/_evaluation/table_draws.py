@@ -97,8 +97,10 @@ def to_arviz(fit: TableFit, data: UserData, count: int, held_out: bool, seed: in
 
     def parameters(draws: dict[str, np.ndarray], z: np.ndarray) -> dict[str, np.ndarray]:
         is_own = sampled is None and z is masks  # Those probabilities cover the shapes already.
-        by_mask = z[:, : encoding.n_masks] if is_own else any_kept(z, encoding.parents)
-        found = {"z": encoding.by_input(by_mask).astype(np.int64)}
+        found = {"z": np.empty((count, encoding.columns.size), np.int64)}
+        for kept, draw in zip(found["z"], z, strict=True):  # In turn, which saves three copies.
+            by_mask = draw[: encoding.n_masks] if is_own else any_kept(draw, encoding.parents)
+            kept[:] = encoding.by_input(by_mask)
         for name, own in shapes.items():
             found[f"z_{name}"] = z[:, encoding.n_masks + own.to_numpy()].astype(np.int64)
         if "random" in draws:

@@ -50,6 +50,14 @@ def test_without_the_option_the_fit_names_it(fitted):
             DropoutRegressor(effects=effects).fit(numbered, y)
 
 
+def test_a_count_that_is_mostly_zero_is_not_taken_for_clusters(rng):
+    count = rng.integers(1, 20, 2000) * (rng.random(2000) < 0.3)
+    y = rng.normal(size=20)[count] + rng.normal(size=2000)
+    with pytest.warns(UserWarning, match="effects='curves'") as said:
+        DropoutRegressor().fit(count[:, None], y + 3 * (count > 0))
+    assert not any("random_effects" in str(warning.message) for warning in said)
+
+
 def test_a_new_cluster_gets_the_populations_prediction_and_a_wider_interval(fitted):
     model, X, _ = fitted
     plain = X.drop(columns="school")

@@ -8,6 +8,7 @@ import scipy.sparse
 import torch
 from numpy.testing import assert_allclose
 from scipy.special import betaln, logsumexp, softmax
+from scipy.stats import beta
 
 from pyro_dropout import GLM, MLP, DropoutRegressor, Posterior, fit, sample_masks
 from pyro_dropout._inference.sampling import chains, prior
@@ -92,6 +93,58 @@ def test_the_estimator_integrates_over_noise_slab_and_sparsity():
     for members, share in model.top_models(3).to_numpy():
         is_it = (masks == np.isin(np.arange(6), members)).all(1)
         assert share == pytest.approx(prob[is_it].sum(), abs=0.05)
+
+
+@pytest.mark.parametrize("loose", [[1, 1, 1, 1, 1], [1, 0, 1, 0, 0]])
+def test_drawing_weights_leaves_the_posterior_as_it_is(loose):
+    """Two outputs, an unmasked column, and an unknown noise, slab and sparsity."""
+    X, f, rng = design(0.3, 40)
+    Y, loose = np.c_[f, -f] + rng.normal(size=(40, 2)) * [1, 2], np.array(loose, bool)
+    masks, grid = exact.all_masks(5), np.array([0.02, 0.1, 0.5])
+    log_prob, moments = np.zeros((32, 3)), np.zeros((2, 32, 3, 6, 2))
+    for (i, z), (j, slab) in itertools.product(enumerate(masks), enumerate(grid)):
+        kept, variance = np.append(True, z), np.append(4.0, np.full(z.sum(), slab))
+        cov = np.linalg.inv(X[:, kept].T @ X[:, kept] + np.diag(1 / variance))
+        mean = cov @ X[:, kept].T @ Y
+        error = (Y * (Y - X[:, kept] @ mean)).sum(0)
+        moments[:, i, j, kept] = mean, mean**2 + np.outer(cov.diagonal(), error / 38)
+        log_prob[i, j] = -20 * np.log(error).sum() + np.linalg.slogdet(cov / variance)[1]
+        log_prob[i, j] += betaln(1 + z.sum(), 2 + 5 - z.sum())
+    prob = np.exp(log_prob - logsumexp(log_prob))
+    keep_prob, (first, second) = prob.sum(1) @ masks, np.einsum("ij,mijck->mck", prob, moments)
+
+    r = prior.fixed(np.stack([X.T @ X] * 2), Y.T @ X, np.arange(1, 7), np.zeros(5))
+    r = prior.with_sparsity(prior.with_noise(r, (Y**2).sum(0), 40), np.zeros(0))
+    r = r._replace(slab=np.array([-1, 0, 0, 0, 0, 0]), grid=grid, grid_prior=np.zeros(3))
+    r, variance = r._replace(loose=loose, movable=~loose), np.append(4.0, np.full(5, 0.1))
+    found = chains.run_chains(r, variance, [loose] * 4, tolerance=0.002, budget=1e10, rng=rng)
+    assert_allclose(found.keep_prob, keep_prob, atol=0.01)
+    assert_allclose(found.mean, first, atol=0.01)
+    by_column = np.append(1, keep_prob)[:, None]
+    assert_allclose(found.effect**2 + found.effect_scale**2, second / by_column, rtol=0.03)
+    assert_allclose(found.weights.mean((0, 1)), first, atol=0.06)
+    assert ((found.weights[..., 1:, 0] != 0) == found.masks).all()
+
+
+def test_only_nearly_independent_columns_are_loose():
+    X = np.random.default_rng(0).normal(size=(1000, 60))
+    X[:, 0] += X[:, 59]  # A likeness to a dropped column.
+    X[:, 58] = X[:, 1:21].sum(1)  # Like none of the kept ones, and yet made of them.
+    r = prior.fixed((X.T @ X)[None], np.ones((1, 60)), np.arange(61), np.zeros(60))
+    few, many = (
+        chains.with_loose(r, chains.correlations(r), np.ones(60), np.arange(60) < kept)
+        for kept in (10, 40)
+    )
+    assert not few.loose.any()
+    assert np.flatnonzero(~many.loose).tolist() == [0, 58, 59]
+
+
+def test_the_prior_on_sparsity_is_that_of_its_mixture():
+    r = prior.fixed(np.eye(400)[None], np.ones((1, 400)), np.arange(401), np.zeros(400))
+    rate, kept = np.linspace(0, 1, 20_001)[1:] - 2.5e-5, np.arange(401)[:, None]
+    density = 0.95 * beta.pdf(rate, 1, 100) + 0.05 * beta.pdf(rate, 1, 2)
+    log_prob = logsumexp(kept * np.log(rate) + (400 - kept) * np.log1p(-rate), 1, b=density)
+    assert_allclose(prior.with_sparsity(r, np.zeros(0)).count_odds, np.diff(log_prob), atol=1e-3)
 
 
 def test_a_poor_guide_shows_in_the_check_and_the_chains_go_to_arviz():

@@ -6,7 +6,7 @@ import numpy as np
 
 from pyro_dropout._core.linear_algebra import inverse_root
 from pyro_dropout._inference.sampling.chains import Chains
-from pyro_dropout._inference.sampling.kernel import Regression
+from pyro_dropout._inference.sampling.state import Regression
 
 
 class Certain:

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from pyro_dropout._core.linear_algebra import inverse_root
 from pyro_dropout._core.notices import warn
-from pyro_dropout._inference.sampling import kernel
-from pyro_dropout._inference.sampling.kernel import Regression, State, Totals
+from pyro_dropout._inference.sampling.state import MOVES, Regression, State, Totals
 
 #: Each chain runs in so many batches, whose spread gives the standard error.
 BATCHES = 4
@@ -172,6 +172,13 @@ def flag_disagreement(chains: Chains) -> None:
         )
 
 
+def _kernel() -> Any:
+    """Import on first use, so that predictions do not wait for Numba."""
+    from pyro_dropout._inference.sampling import kernel
+
+    return kernel
+
+
 def _start(regression: Regression, variance: np.ndarray, z: np.ndarray, room: int) -> State:
     k, c = regression.score.shape
     whole = (np.zeros(size, dtype=np.int64) for size in (3, room, c))
@@ -182,7 +189,7 @@ def _start(regression: Regression, variance: np.ndarray, z: np.ndarray, room: in
         kept, roots = _roots(regression, variance, z)
         for drawn, root, score in zip(state.drawn, roots, regression.score, strict=True):
             drawn[kept] = root.T @ (root @ score[kept])
-    kernel.rebuild(regression, state)
+    _kernel().rebuild(regression, state)
     return state
 
 
@@ -197,11 +204,11 @@ def _run(
     moments, mean, noise = np.zeros((2, k, c)), np.zeros((k, c)), np.zeros(k)
     for at in np.ndindex(len(states), batches):
         state = states[at[0]]
-        uniforms = rng.random((sweeps, m + 2 * kernel.MOVES + r.slab.max(initial=-1) + 1))
+        uniforms = rng.random((sweeps, m + 2 * MOVES + r.slab.max(initial=-1) + 1))
         normals = rng.standard_normal((sweeps, k, len(state.kept) + 2 * r.loose.sum()))
         chi2 = rng.chisquare(max(r.dof, 1), (sweeps, k))
         totals = Totals(prob[at], moments, mean, noise)
-        kernel.sweep(r, state, totals, uniforms, normals, chi2, masks[at], weights[at])
+        _kernel().sweep(r, state, totals, uniforms, normals, chi2, masks[at], weights[at])
     count, prob = len(states) * batches * sweeps, prob / sweeps
     keep_prob, by_chain = prob.mean((0, 1)), prob.mean(1)
     # Batches of chains that disagree are not independent, and only the chains' spread shows it.

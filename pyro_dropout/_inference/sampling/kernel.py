@@ -1,19 +1,20 @@
 """Gibbs sweeps over the masks of a Gaussian regression, compiled by Numba.
 
 For every column the state holds its information and its score given the kept ones, so that the
-odds of a mask cost nothing, and a flip costs one pass over the kept columns' rows of X'X. All
-random numbers are handed in, as many for one state as for another. Two chains on nearly the same
-problem therefore meet again after rounding has parted them.
+odds of a mask cost nothing, and a flip costs one pass over the kept columns' rows of X'X. Many
+nearly independent columns would make that dear, so their weights are drawn one at a time.
+
+All random numbers are handed in, as many for one state as for another. Two chains on nearly the
+same problem therefore meet again after rounding has parted them.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numba
 import numpy as np
 
-#: A sweep is followed by a move for each two kept masks, up to so many.
-MOVES = 8
+from pyro_dropout._inference.sampling.state import MOVES, Regression, State, Totals
 
 
 def _compiled(function: Any) -> Any:
@@ -25,70 +26,6 @@ def _compiled(function: Any) -> Any:
         return numba.njit(function, cache=True, **options)
     except RuntimeError:  # No folder can be written to.
         return numba.njit(function, **options)
-
-
-class Regression(NamedTuple):
-    """For each of k outputs, the log-likelihood ``w' score - w' information w / 2``, and a prior.
-
-    With `dof` above 0 that is to be divided by an unknown noise variance, which is integrated
-    out, and the weights' prior variances are in units of it.
-    """
-
-    information: np.ndarray  # (k, c, c)
-    score: np.ndarray  # (k, c)
-    total: np.ndarray  # (k,): the sum of squares of y, for an unknown noise
-    dof: float
-    #: Mask j covers the columns from starts[j] to starts[j + 1]. Those before have no mask.
-    starts: np.ndarray
-    #: A mask's prior log-odds are its entry here plus, if it is `counted`, those in `count_odds`
-    #: at the number of other counted masks that are kept.
-    log_odds: np.ndarray
-    counted: np.ndarray
-    count_odds: np.ndarray
-    #: The masks between which an effect may move in one step.
-    movable: np.ndarray
-    #: Masks of one column, whose weights are drawn and not integrated out. They are not movable.
-    loose: np.ndarray
-    #: Each column's slab, whose variance is sampled from `grid` under `grid_prior`; or -1.
-    slab: np.ndarray
-    grid: np.ndarray
-    grid_prior: np.ndarray
-    #: The power of the determinant in a Bayes factor. Under Zellner's prior it is 0.
-    occam: float = 1.0
-
-
-class State(NamedTuple):
-    """One chain. Slot i of `inverse` and `weights` belongs to the column ``kept[i]``.
-
-    Loose columns take no slot. All else is given their `drawn` weights.
-    """
-
-    z: np.ndarray  # (masks,)
-    variance: np.ndarray  # (c,): each weight's prior variance
-    size: np.ndarray  # (3,): the slots in use, the operations so far, and the loose masks kept
-    kept: np.ndarray  # (room,)
-    slot: np.ndarray  # (c,)
-    inverse: np.ndarray  # (k, room, room): the kept weights' covariance
-    weights: np.ndarray  # (k, room): their mean
-    left: np.ndarray  # (k, c): each column's information, given the kept ones
-    pull: np.ndarray  # (k, c): its score, likewise
-    error: np.ndarray  # (k,): what is left of `total`
-    drawn: np.ndarray  # (k, c): the weights as last drawn
-    noise: np.ndarray  # (k,): the noise's variance as last drawn
-    #: (3, k, c): each weight's mean and variance if kept, as last computed, and a row to work in.
-    scratch: np.ndarray
-    #: To work in: three rows, as long as any list here, and a square for the kept or for one mask.
-    rows: np.ndarray
-    square: np.ndarray
-
-
-class Totals(NamedTuple):
-    """Sums over sweeps."""
-
-    prob: np.ndarray  # (masks,): of P(z = 1 | the other masks)
-    moments: np.ndarray  # (2, k, c): of that times E[w] and E[w^2] if kept
-    mean: np.ndarray  # (k, c): of E[w | z]
-    noise: np.ndarray  # (k,): of E[noise variance | z]
 
 
 @_compiled

@@ -14,9 +14,9 @@ from pyro_dropout._inference.sampling.chains import (
     run_chains,
     with_loose,
 )
-from pyro_dropout._inference.sampling.kernel import Regression
 from pyro_dropout._inference.sampling.sampled import Sampled, kept_columns
 from pyro_dropout._inference.sampling.screen import StandIns
+from pyro_dropout._inference.sampling.state import Regression
 from pyro_dropout._inference.sampling.working import Quadratic, Working
 
 #: The chains stop when no keep probability has a larger standard error.

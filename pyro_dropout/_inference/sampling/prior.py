@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import betaln, logsumexp
 
-from pyro_dropout._inference.sampling.kernel import Regression
+from pyro_dropout._inference.sampling.state import Regression
 from pyro_dropout._layers.priors import MAX_SLAB_SCALE
 
 #: A learned slab is at least this many standard errors of one weight wide. At 2, a column of pure

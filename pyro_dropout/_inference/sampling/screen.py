@@ -49,7 +49,8 @@ class StandIns:
         """Return each mask's stand-ins, itself among them, and their correlations with it."""
         new = self.columns(mask for mask in masks if mask not in self._found)
         found: dict[int, dict[int, float]] = {}
-        step = max(16 if isinstance(self.x, SparseDesign) else 128, _CELLS_PER_BLOCK // self.x.shape[1])
+        fewest = 16 if isinstance(self.x, SparseDesign) else 128  # Each step is a pass over X.
+        step = max(fewest, _CELLS_PER_BLOCK // self.x.shape[1])
         for start in range(0, len(new), step):
             columns = new[start : start + step]
             others, products = self._products(columns)
