@@ -37,7 +37,7 @@ def calibrated(member: Member, task: Task) -> tuple[Member, float]:
         return member, 0.0
     factor, best, before = _best_factor(left_out(member, task), task)
     if factor > UNDERCONFIDENT and len(member.components.directions) > len(task.y):
-        options = {**task.options, "tol": 1e-5}
+        options = {"tol": 1e-5, **task.options}
         repeated = replace(task, sample_weight=task.weight * REPEATS, options=options)
         bolder = replace(fit_dense(repeated, member.components), weight=member.weight)
         bolder.posterior.elbo = member.posterior.elbo  # Its own is that of other data.

@@ -46,9 +46,11 @@ class Components:
         return min(x.shape) <= MAX_COMPONENTS and x.shape[0] * x.shape[1] <= limit
 
     @classmethod
-    def learn(cls, x: Design, weight: Tensor, unmasked: Tensor) -> tuple[Self, Design]:
+    def learn(
+        cls, x: Design, weight: Tensor, unmasked: Tensor, dtype: torch.dtype | None = None
+    ) -> tuple[Self, Design]:
         """Return the rotation, and the training rows after it."""
-        values = x.columns(torch.arange(x.shape[1], device=x.device))
+        values = x.columns(torch.arange(x.shape[1], device=x.device)).to(dtype=dtype)
         kept, root = values[:, unmasked], weight.sqrt()[:, None].to(values)
         slopes = torch.linalg.pinv(kept * root) @ (values * root) if unmasked.any() else values[:0]
         rest = values.addmm_(kept, slopes, alpha=-1).mul_(~unmasked).mul_(root)
@@ -60,7 +62,7 @@ class Components:
             directions, scores = x.transpose_times(vectors / sizes * root), vectors * sizes
         else:
             directions, scores = vectors, rest @ vectors
-        directions = directions * ~unmasked[:, None]
+        directions = directions.to(values) * ~unmasked[:, None]
         scores = (scores / root).masked_fill_(root == 0, 0)  # A stream keeps rows of weight 0.
         inputs = torch.cat([kept, scores, torch.zeros_like(root)], dim=1)
         return cls(unmasked, directions, slopes @ directions), DenseDesign(inputs)

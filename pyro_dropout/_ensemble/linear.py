@@ -119,12 +119,12 @@ def _rank_masks(task: Task) -> Tensor:
     return strength.argsort(stable=True).argsort()
 
 
-def rotated(task: Task) -> tuple[Task, Components | None]:
+def rotated(task: Task, dtype: torch.dtype | None = None) -> tuple[Task, Components | None]:
     """Return the task of a dense fit, on principal components if they are affordable."""
     task = replace(task, prior_keep=torch.ones(()))
     if not Components.are_affordable(task.x):
         return task, None
-    components, x = Components.learn(task.x, task.weight, task.groups < 0)
+    components, x = Components.learn(task.x, task.weight, task.groups < 0, dtype)
     return replace(task, x=x, groups=components.groups(), slabs=None, variance=None), components
 
 

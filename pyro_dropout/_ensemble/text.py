@@ -5,6 +5,7 @@ predicts better. Its bound is not comparable with the others', so held-out rows 
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -21,9 +22,12 @@ RIDGE = 0.01
 HELD_OUT_SHARE = 0.2
 MAX_HELD_OUT = 5000
 
+#: The tolerance of the fits that only set the weights.
+_ROUGHLY = 1e-4
+
 
 def _fit_calibrated(task: Task) -> Member:
-    task, components = rotated(task)
+    task, components = rotated(task, torch.float32)  # Counts of words need no more digits.
     return calibrated(fit_dense(task, components), task)[0]
 
 
@@ -46,6 +50,7 @@ def held_out_shares(task: Task) -> dict[str, float]:
     order = torch.randperm(len(task.y), generator=torch.Generator().manual_seed(task.seed))
     size = min(int(HELD_OUT_SHARE * len(order)), MAX_HELD_OUT)
     held_out, training = task.rows(order[:size]), task.rows(order[size:])
+    training = replace(training, options={**task.options, "tol": _ROUGHLY})
     fits = {"sparse": lambda rows: fit_sparse(rows, one_start=True)[0], **FITS}
     densities = [
         Mixture([fit(training)]).log_density(held_out.x, held_out.y, held_out.offset)
