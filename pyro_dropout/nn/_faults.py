@@ -1,6 +1,6 @@
 """Ways in which a masked network goes wrong. Each function returns a warning's text, or None."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -19,23 +19,19 @@ Run = Callable[..., Any]
 MOST_CHANGE = 0.1
 
 
-def collapsed(
-    run: Run, by_layer: Mapping[str, Tensor], threshold: float, inputs: Inputs
-) -> str | None:
-    """Layers that keep nothing cut every path. One idle residual branch does not."""
-    empty = [name for name, keep in by_layer.items() if keep.max() < threshold]
+def collapsed(run: Run, kept: Tensor, empty: list[str], inputs: Inputs) -> str | None:
+    """The `empty` layers, which pass nothing on, cut every path. An idle residual one does not."""
     if not empty:
         return None
-    keep = torch.cat(list(by_layer.values()))
-    net = partial(run, keep * (keep >= threshold), "mean")
+    net = partial(run, kept, "mean")
     first, *others = (outputs_of(net, [probe]) for probe in probes_like(net, inputs))
-    if not others or not all(agree(first, other) for other in others):
+    if not others or not all(agree(first, other, 1e-3) for other in others):
         return None
     return (
-        f"The network collapsed: no input of {listing(empty, show=repr)} is kept, and the output "
-        "is a constant. Check n_rows, and that the loss is a negative log-likelihood, which a "
-        "squared error is only for noise with a variance of 1/2. Or train for longer, or on more "
-        "rows."
+        f"The network collapsed: {listing(empty, show=repr)} kept no input or no weight, and the "
+        "output is a constant. Check n_rows, and that the loss is a negative log-likelihood, which "
+        "a squared error is only for noise with a variance of 1/2. Warm the penalty up, as fit "
+        "does. Or train for longer, or on more rows."
     )
 
 
@@ -43,7 +39,7 @@ def changed(run: Run, keep: Tensor, kept: Tensor, inputs: Inputs) -> str | None:
     """The inputs that `kept` drops were still in use."""
     before, after = (outputs_of(partial(run, mask, "mean"), [inputs]) for mask in (keep, kept))
     shares = [
-        float(((a - b).norm() / a.norm()).nan_to_num(0))
+        float(((a - b).norm() / a[a != b].norm()).nan_to_num(0))
         for a, b in zip(before, after, strict=True)
         if a.is_floating_point() and a.shape == b.shape
     ]

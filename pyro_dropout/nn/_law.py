@@ -67,6 +67,10 @@ class WeightLaw(ParamModule):
         by_output = self.start.repeat_interleave(self.layer_in.new_tensor(self.n_out))
         assign(self.log_scale_out, (0.1 * by_output).log())
 
+    def growth(self, thetas: Sequence[Tensor]) -> Tensor:
+        """Return the size of each layer's weights, over that at the start."""
+        return self.start.new_tensor([_size(theta) for theta in thetas]) / self.start
+
     def mask_sites(self) -> list[MaskSite]:
         like = self.log_scale_in
         return [

@@ -35,6 +35,9 @@ START_KEEP = 0.95
 #: noise, and it sinks slowly. A whole layer's rate may be low and still in use.
 DROPPED = {"for": 0.2, "uor": 0.01}
 
+#: Weights that shrank to this share of their first size may pass nothing on.
+_FADED = 0.1
+
 
 class MaskedModule(ParamModule):
     """A copy of a network, with a learned global mask on each input unit and channel.
@@ -73,7 +76,7 @@ class MaskedModule(ParamModule):
     >>> net = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 3))
     >>> masked = MaskedModule(net, n_rows=100)
     >>> x, y = torch.randn(100, 4), torch.randint(3, (100,))
-    >>> loss = nn.functional.cross_entropy(masked(x), y) + masked.penalty()
+    >>> loss = nn.functional.cross_entropy(masked(x), y) + masked.penalty(progress=0.1)
     >>> {layer: len(keep) for layer, keep in masked.keep_prob().items()}
     {'0': 4, '2': 8}
     >>> masked.sample(x, 5).shape
@@ -135,7 +138,7 @@ class MaskedModule(ParamModule):
         ----------
         progress : float, optional
             The share of the training steps taken, from 0 to 1. The terms are then weighted as
-            `fit` weighs them. In full they give a smaller and less accurate network.
+            `fit` weighs them. In full, and from a fresh start, they can drop the whole network.
         """
         keep = self._keep()
         of_weights, of_masks = self.law.occam_cost(self._thetas(), keep), self.law.mask_cost(keep)
@@ -144,8 +147,7 @@ class MaskedModule(ParamModule):
         check_share("progress", progress)
         first, second = penalty_weights(progress)
         cost = (first * of_weights + second * of_masks) / self.n_rows
-        # A rate that a whole layer shares is no choice among its inputs, and may stay anywhere.
-        return cost + push(keep) if progress >= CHOSEN and self._family == "for" else cost
+        return cost + push(keep) if progress >= CHOSEN and self._chooses else cost
 
     def fit(
         self,
@@ -240,6 +242,11 @@ class MaskedModule(ParamModule):
         self.law.reset_parameters()
         self.rates.reset_parameters()
 
+    @property
+    def _chooses(self) -> bool:
+        """A rate that a whole layer shares is no choice among its inputs, and may stay anywhere."""
+        return self._family == "for"
+
     def _thetas(self) -> list[Tensor]:
         return [layer.weight(self.net) for layer in self._layers]
 
@@ -292,7 +299,11 @@ class MaskedModule(ParamModule):
 
     @torch.no_grad()
     def _check_rates_learned(self) -> None:
-        if self.law.log_scale_in.any() and (self._keep() - START_KEEP).abs().max() < 1e-6:
+        if (self._keep() - START_KEEP).abs().max() > 1e-6:
+            return
+        had_loss = self.law.log_scale_in.grad is not None
+        has_moved = had_loss and (self.law.growth(self._thetas()) - 1).abs().max() > 1e-3
+        if has_moved or self.law.log_scale_in.any():
             warn(
                 "The weights were trained, but the keep probabilities are still at their start. "
                 "Give SVI masked.guide(model), or give your optimiser all of masked.parameters()."
@@ -300,8 +311,12 @@ class MaskedModule(ParamModule):
 
     def _collapse(self, inputs: Inputs, threshold: float | None = None) -> str | None:
         threshold = DROPPED[self._family] if threshold is None else threshold
+        by_layer, growth = self.keep_prob(), self.law.growth(self._thetas())
+        pairs = zip(by_layer.items(), growth, strict=True)
+        empty = [name for (name, keep), size in pairs if keep.max() < threshold or size < _FADED]
+        keep = torch.cat(list(by_layer.values()))
         with _evaluating(self.net):
-            return collapsed(self._run, self.keep_prob(), threshold, inputs)
+            return collapsed(self._run, keep * (keep >= threshold), empty, inputs)
 
 
 @contextmanager

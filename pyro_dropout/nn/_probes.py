@@ -42,12 +42,18 @@ def outputs_of(net: Callable[..., Any], probes: Sequence[Inputs]) -> list[Tensor
         return [output for inputs in probes for output in call(net, inputs)]
 
 
-def agree(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
-    """Whether outputs are the same, but for rounding."""
-    return [a.shape for a in first] == [b.shape for b in second] and all(map(_close, first, second))
+def agree(first: Sequence[Tensor], second: Sequence[Tensor], share: float = 1e-4) -> bool:
+    """Whether outputs are the same, but for this share of their size."""
+    pairs = zip(first, second, strict=False)
+    return len(first) == len(second) and all(_close(a, b, share) for a, b in pairs)
 
 
-def _close(a: Tensor, b: Tensor) -> bool:
-    a, b = a.double(), b.double()
-    size = float(a.nan_to_num(0, 0, 0).abs().max()) if a.numel() else 0.0
-    return torch.allclose(a, b, rtol=0, atol=2e-5 * size, equal_nan=True)
+def _close(a: Tensor, b: Tensor, share: float) -> bool:
+    """The size is a typical one. The largest, such as a masked logit, could hide all."""
+    if a.shape != b.shape:
+        return False
+    is_same = (a == b) | (a.isnan() & b.isnan())
+    a, b = a[~is_same].double(), b[~is_same].double()
+    return not len(a) or torch.allclose(
+        a, b, share, share * float(a.abs().nan_to_num(0, 0).median())
+    )

@@ -26,17 +26,24 @@ Check = Callable[[nn.Module], bool]
 def shrink(net: nn.Module, names: Sequence[str], inputs: Inputs) -> nn.Module:
     """Return `net`, which is spent, without the unused inputs of the layers `names`."""
     probes = probes_like(net, inputs)
-    expected = outputs_of(net, probes)
+    expected, count = outputs_of(net, probes), len(list(net.parameters()))
     if not all(output.isfinite().all() for output in outputs_of(net, [inputs])):
         raise ValueError("The network's output for example_input holds NaN or an infinity.")
 
     def is_intact(trial: nn.Module) -> bool:
         with suppress(Exception):  # Whatever the user's code raises on finding other shapes.
-            return agree(expected, outputs_of(trial, probes))
+            is_tied = len(list(trial.parameters())) == count  # Else it may even have grown.
+            return is_tied and agree(expected, outputs_of(trial, probes))
         return False
 
-    net = _cut_sources(net, inputs, is_intact)
     unreached, stuck = set(names) - _called(net, names, inputs), []
+    if idle := sorted(unreached - _used_in(net, names, inputs)):
+        warn(
+            f"The network does not use {listing(idle, 20, repr)} for example_input, and may need "
+            "any channel there. So layers lose their dropped inputs but compute all their outputs."
+        )
+    else:
+        net = _cut_sources(net, inputs, is_intact)
     for name in names:
         layer = net.get_submodule(name)
         if len(used := _used(layer)) == 1 or used.all():
@@ -51,7 +58,7 @@ def shrink(net: nn.Module, names: Sequence[str], inputs: Inputs) -> nn.Module:
     if stuck:
         warn(
             f"The dropped inputs of {listing(stuck, 20, repr)} stay, with weights of zero. Such a "
-            "layer is grouped, or is not called for example_input, or has its weights read."
+            "layer is grouped or shared, is not called for example_input, or has its weights read."
         )
     return net.eval()
 
@@ -69,6 +76,14 @@ def _called(net: nn.Module, names: Sequence[str], inputs: Inputs) -> set[str]:
     for hook in hooks:
         hook.remove()
     return called
+
+
+def _used_in(net: nn.Module, names: Sequence[str], inputs: Inputs) -> set[str]:
+    """Return the layers whose weights reach the output, whether they are called or only read."""
+    outputs = [output.sum() for output in call(net, inputs) if output.requires_grad]
+    weights = [net.get_submodule(name).get_parameter("weight") for name in names]
+    slopes = torch.autograd.grad(outputs, weights, allow_unused=True) if outputs else ()
+    return {name for name, slope in zip(names, slopes, strict=False) if slope is not None}
 
 
 def _cut_sources(net: nn.Module, inputs: Inputs, is_intact: Check) -> nn.Module:

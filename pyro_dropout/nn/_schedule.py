@@ -5,6 +5,8 @@ the units, and a much lighter one fits their weights. Dropped units seldom retur
 then their weights are near zero.
 """
 
+import math
+
 from torch import Tensor
 
 from pyro_dropout._inference.adam import cosine
@@ -39,17 +41,23 @@ def penalty_weights(progress: float) -> tuple[float, float]:
 
 
 def push(keep_prob: Tensor) -> Tensor:
-    """Return zero, with a gradient that moves each logit outwards at one rate until it is sharp."""
-    doubt = (keep_prob * (1 - keep_prob) / _SHARP).log1p().sum()
+    """Return zero, with a gradient that moves each logit outwards at one rate until it is sharp.
+
+    The gradient's norm is at most 1, so that clipping leaves the other parameters their steps.
+    """
+    doubt = (keep_prob * (1 - keep_prob) / _SHARP).log1p().sum() / len(keep_prob) ** 0.5
     return doubt - doubt.detach()
 
 
-def step_sizes(step: int, steps: int, lr: float) -> tuple[float, float, float]:
+def step_sizes(step: int, steps: int, lr: float, pushed: bool) -> tuple[float, float, float]:
     """Return those of the network's own parameters, of the log scales, and of the logits."""
     chosen = int(CHOSEN * steps)
     decay = cosine(max(step - chosen, 0), steps - chosen)
     warmth, size = _warmth((step + 1) / steps), min(max(TRAVEL / steps, SLOWEST), FASTEST)
-    return decay * lr, decay * warmth * min(size, FASTEST_SCALE), warmth * size
+    of_scales = decay * warmth * min(size, FASTEST_SCALE)
+    if pushed and step >= CHOSEN * steps:  # However short the run, the push must arrive.
+        size = max(size, -math.log(_SHARP) / (steps - chosen))
+    return decay * lr, of_scales, warmth * size
 
 
 def _warmth(progress: float) -> float:

@@ -24,6 +24,8 @@ class Layer(NamedTuple):
 
 def survey(net: nn.Module, notices: Notices) -> list[Layer]:
     """Return the layers to mask, and name in `notices` all that is treated in another way."""
+    if isinstance(net, torch.jit.ScriptModule):
+        raise ValueError("A TorchScript network cannot be masked. Wrap the module behind it.")
     found: dict[Tensor, Layer] = {}
     for name, module in net.named_modules():
         weight = dict(module.named_parameters(recurse=False)).get("weight")

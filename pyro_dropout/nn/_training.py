@@ -42,7 +42,8 @@ def train(
             rows = taken = 0
             for step, batch in enumerate(islice(loader, length), epoch * length):
                 inputs, y = _split(batch, device)
-                for group, size in zip(adam.param_groups, step_sizes(step, steps, lr), strict=True):
+                sizes = step_sizes(step, steps, lr, masked._chooses)
+                for group, size in zip(adam.param_groups, sizes, strict=True):
                     group["lr"] = size
                 misfit = _checked(loss(masked(*inputs), y), step)
                 adam.zero_grad()

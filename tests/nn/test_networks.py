@@ -118,17 +118,22 @@ def test_layers_that_share_a_weight_share_its_masks_and_pay_once():
         masked = masked_with(net, keep).eval()
         assert list(masked.keep_prob()) == ["0"]
         assert masked.penalty() == masked_with(nn.Sequential(first), keep).penalty()
-        for module in (masked, masked.pruned(x)):
+        with pytest.warns(UserWarning, match="grouped or shared"):
+            small = masked.pruned(x)
+        for module in (masked, small):
             torch.testing.assert_close(module(x), x @ weight.T @ weight.T)
 
 
-def test_a_head_tied_to_an_embedding_is_named_and_pruned_with_it():
+def test_a_head_tied_to_an_embedding_is_named_and_stays_tied():
     net = nn.Sequential(nn.Embedding(5, 3), nn.Linear(3, 5))
     net[1].weight, tokens = net[0].weight, torch.arange(5)
     masked = masked_with(net, {"1": [0.9, 0.0, 0.5]}).eval()
     with pytest.warns(UserWarning, match="'1' without calling"):
         expected = masked(tokens)
-    torch.testing.assert_close(masked.pruned(tokens)(tokens), expected)
+    with pytest.warns(UserWarning, match="grouped or shared"):
+        small = masked.pruned(tokens)
+    torch.testing.assert_close(small(tokens), expected)
+    assert small[0].weight is small[1].weight
 
 
 def test_a_layer_cannot_be_called_without_its_masks():

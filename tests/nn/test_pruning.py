@@ -133,3 +133,27 @@ def test_a_network_that_changes_or_checks_its_inputs_is_pruned():
     small = masked.pruned((x, order))
     assert small[0].out_features == 2 and (x == 1).all()
     torch.testing.assert_close(small(x.clone(), order), masked(x, order), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "last",
+    [lambda x: x.masked_fill(torch.arange(4) > 0, -1e9), lambda x: x + 1e5 * torch.eye(4)[0]],
+    ids=["masked_logits", "two_scales"],
+)
+def test_a_huge_output_hides_no_change_in_the_others(last):
+    net = nn.Sequential(nn.Linear(3, 4), nn.LayerNorm(4), nn.Linear(4, 4), Calling(last))
+    assert shapes_after_pruning(net, {"2": HALF}, (3,)) == [(4, 3), (4, 2)]
+
+
+def test_a_head_that_the_example_does_not_take_still_works():
+    layers = {"trunk": nn.Linear(3, 4), "one": nn.Linear(4, 2), "many": nn.Linear(4, 2)}
+    net = Calling(lambda x, trunk, one, many: (one if len(x) == 1 else many)(trunk(x)), **layers)
+    with pytest.warns(UserWarning, match="does not use 'layers.many'"):
+        assert shapes_after_pruning(net, {"layers.one": HALF}, (3,)) == [(4, 3), (2, 2), (2, 4)]
+
+
+def test_shared_weights_stay_shared():
+    net = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4))
+    net[2].weight = net[0].weight
+    with pytest.warns(UserWarning, match="grouped or shared"):
+        assert shapes_after_pruning(net, {"0": HALF}, (4,)) == [(4, 4)]

@@ -108,6 +108,30 @@ def test_a_collapse_warns_wherever_the_result_is_used(task):
         masked.pruned(torch.zeros(1, 8))
 
 
+def test_weights_that_faded_under_kept_masks_are_a_collapse_too(task):
+    masked = MaskedModule(small(), n_rows=1000)
+    masked.net[2].weight.data *= 1e-7
+    with pytest.warns(UserWarning, match="collapsed: '2'"):
+        masked.sample(task[0][:3], 1)
+
+
+def test_an_optimiser_without_the_masks_is_warned_of(task):
+    masked = MaskedModule(small(), n_rows=1000)
+    (cross_entropy(masked(task[0]), task[1]) + masked.penalty()).backward()
+    masked.keep_prob()
+    torch.optim.Adam(masked.net.parameters(), 0.1).step()
+    with pytest.warns(UserWarning, match="still at their start"):
+        masked.keep_prob()
+
+
+def test_the_push_survives_a_short_run_and_does_not_swamp_clipping(task):
+    masked = MaskedModule(nn.Sequential(nn.Linear(8, 900), nn.Linear(900, 3)), n_rows=1000)
+    masked.penalty(progress=0.9).backward()
+    assert nn.utils.clip_grad_norm_(masked.parameters(), 1) < 1
+    masked.fit(batches(*task[:2]), cross_entropy, epochs=2)
+    assert masked.keep_prob()["1"].min() > 0.999
+
+
 def test_a_wrong_n_rows_warns_and_the_bar_shows(task, capsys):
     with pytest.warns(UserWarning, match="n_rows is 100, but the loader gave 1,000"):
         masked = MaskedModule(small(), n_rows=100)
