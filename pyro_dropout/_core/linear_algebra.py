@@ -12,3 +12,8 @@ def inverse_root(precision: np.ndarray) -> np.ndarray:
     """
     root = np.linalg.cholesky(precision)
     return scipy.linalg.lapack.dtrtri(root, lower=1)[0] if len(root) else root
+
+
+def is_positive_definite(symmetric: np.ndarray) -> bool:
+    """Return whether Cholesky's factor exists. The matrix is overwritten."""
+    return not scipy.linalg.lapack.dpotrf(symmetric.T, clean=0, overwrite_a=1)[1]

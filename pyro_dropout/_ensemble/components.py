@@ -25,7 +25,8 @@ class Components:
 
     The new columns are the unmasked ones, the components, and the length of what lies outside the
     components' span. That last is zero in training, so its weight keeps its prior, and new rows of
-    a wide table get the uncertainty of the directions that the data never saw.
+    a wide table get the uncertainty of the directions that the data never saw. The last components
+    are zero too: they span what the unmasked columns explain, so that it is not taken for outside.
 
     Attributes
     ----------
@@ -58,13 +59,17 @@ class Components:
         squares, vectors = torch.linalg.eigh(gram(rest.T if is_wide else rest))
         real = squares > squares[-1] * 16 * torch.finfo(squares.dtype).eps
         vectors, sizes = vectors[:, real], squares[real].sqrt()
-        if is_wide:  # The vectors are orthogonal to the unmasked columns, so X itself will do.
-            directions, scores = x.transpose_times(vectors / sizes * root), vectors * sizes
-        else:
+        if not is_wide:
             directions, scores = vectors, rest @ vectors
+        elif unmasked.any():
+            directions, scores = rest.T @ (vectors / sizes), vectors * sizes
+        else:  # The same, by a sparse product where X is sparse.
+            directions, scores = x.transpose_times(vectors / sizes * root), vectors * sizes
         directions = directions.to(values) * ~unmasked[:, None]
         scores = (scores / root).masked_fill_(root == 0, 0)  # A stream keeps rows of weight 0.
-        inputs = torch.cat([kept, scores, torch.zeros_like(root)], dim=1)
+        further = _beyond(directions, slopes * ~unmasked)[:, : int((~unmasked).sum()) - len(sizes)]
+        directions = torch.cat([directions, further], dim=1)
+        inputs = torch.cat([kept, scores, root.new_zeros(len(root), further.shape[1] + 1)], dim=1)
         return cls(unmasked, directions, slopes @ directions), DenseDesign(inputs)
 
     def groups(self) -> Tensor:
@@ -89,3 +94,12 @@ class Components:
             weights[..., :n_kept, :] - self.explained.to(weights) @ rotated
         )
         return result
+
+
+def _beyond(directions: Tensor, rows: Tensor) -> Tensor:
+    """Return orthonormal columns for what of the `rows` lies outside the `directions`."""
+    least = torch.finfo(rows.dtype).eps ** 0.5 * rows.norm()
+    for _ in range(2):  # Once leaves rounding.
+        rows = rows - rows @ directions @ directions.T
+    _, sizes, found = torch.linalg.svd(rows, full_matrices=False)
+    return found[sizes > least].T

@@ -43,7 +43,8 @@ def _may_have_gap(table: Survey, terms: np.ndarray) -> np.ndarray:
     """Whether few cells are far from the median, or all those that are hold one value."""
     rows = np.flatnonzero(table.weight)
     weight = np.minimum(table.weight, np.median(table.weight[rows]))  # No one row may decide.
-    rows = rows[:: (step := -(-len(rows) // _GLANCE))]
+    step = max(len(rows) / _GLANCE, 1)
+    rows = np.sort(np.random.default_rng(0).permutation(rows)[:_GLANCE])  # Files can be periodic.
     values, found = table.cells.values(rows, table.columns.terms.input[terms]), table.statistics
     median = np.median(values, axis=0)
     distance = abs(values - median)

@@ -29,9 +29,9 @@ def test_components_are_orthogonal_and_their_weights_map_back(seed, shape, n_unm
     components, rotated = Components.learn(DenseDesign(x), weight, unmasked)
     products = (rotated.values.T * weight @ rotated.values)[n_unmasked:]
     assert_allclose(products.triu(n_unmasked + 1) + products.tril(n_unmasked - 1), 0, atol=1e-9)
-    assert_allclose(
-        components.apply(DenseDesign(x)).values[:, :-1], rotated.values[:, :-1], atol=1e-8
-    )
+    again = components.apply(DenseDesign(x)).values
+    assert_allclose(again[:, :-1], rotated.values[:, :-1], atol=1e-8)
+    assert_allclose(again[:, -1] ** 2, 0, atol=1e-8)  # No training row lies outside the span.
     weights = torch.tensor(rng.normal(size=(rotated.shape[1], 2)))
     through = components.apply(DenseDesign(new)).values[:, :-1] @ weights[:-1]
     assert_allclose(new @ components.to_columns(weights), through, atol=1e-9)

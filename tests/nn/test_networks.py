@@ -4,6 +4,7 @@ import copy
 import io
 import pickle
 import warnings
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -118,7 +119,7 @@ def test_layers_that_share_a_weight_share_its_masks_and_pay_once():
         masked = masked_with(net, keep).eval()
         assert list(masked.keep_prob()) == ["0"]
         assert masked.penalty() == masked_with(nn.Sequential(first), keep).penalty()
-        with pytest.warns(UserWarning, match="grouped or shared"):
+        with nullcontext() if net[1] is first else pytest.warns(UserWarning, match="or shared"):
             small = masked.pruned(x)
         for module in (masked, small):
             torch.testing.assert_close(module(x), x @ weight.T @ weight.T)

@@ -9,6 +9,7 @@ import torch
 from numpy.testing import assert_allclose
 from scipy.special import betaln, logsumexp, softmax
 from scipy.stats import beta
+from statsmodels.api import OLS, add_constant
 
 from pyro_dropout import GLM, MLP, DropoutRegressor, Posterior, fit, sample_masks
 from pyro_dropout._inference.sampling import chains, prior
@@ -127,16 +128,27 @@ def test_drawing_weights_leaves_the_posterior_as_it_is(loose):
 
 
 def test_only_nearly_independent_columns_are_loose():
+    def tight(X, kept):
+        r = prior.fixed((X.T @ X)[None], np.ones((1, 60)), np.arange(61), np.zeros(60))
+        r = chains.with_loose(r, chains.correlations(r), np.ones(60), np.arange(60) < kept)
+        return np.flatnonzero(~r.loose).tolist()
+
     X = np.random.default_rng(0).normal(size=(1000, 60))
-    X[:, 0] += X[:, 59]  # A likeness to a dropped column.
-    X[:, 58] = X[:, 1:21].sum(1)  # Like none of the kept ones, and yet made of them.
-    r = prior.fixed((X.T @ X)[None], np.ones((1, 60)), np.arange(61), np.zeros(60))
-    few, many = (
-        chains.with_loose(r, chains.correlations(r), np.ones(60), np.arange(60) < kept)
-        for kept in (10, 40)
-    )
-    assert not few.loose.any()
-    assert np.flatnonzero(~many.loose).tolist() == [0, 58, 59]
+    X[:, 0] += X[:, 59]
+    assert tight(X, 40) == [0, 59] and len(tight(X, 10)) == 60
+    X[:, 58] = X[:, 1:51].sum(1)  # Like no one column, and yet made of them.
+    assert len(tight(X, 40)) == 60
+
+
+@pytest.mark.parametrize("own", [1.6, 100])
+def test_many_clear_effects_have_the_errors_of_least_squares(own, rng):
+    """Beside them stands their noisy total, or a column that is all but independent."""
+    X = rng.normal(size=(2000, 80))
+    X = np.c_[X, X.sum(1) + own * rng.normal(size=2000)]
+    y = X / X.std(0) @ rng.choice([-3, 3], 81) + rng.normal(size=2000)
+    found, expected = DropoutRegressor().fit(X, y).summary(), OLS(y, add_constant(X)).fit()
+    assert_allclose((found["effect"] - expected.params[1:]) / expected.bse[1:], 0, atol=0.15)
+    assert_allclose((found["upper"] - found["lower"]) / 3.92, expected.bse[1:], rtol=0.03)
 
 
 def test_the_prior_on_sparsity_is_that_of_its_mixture():

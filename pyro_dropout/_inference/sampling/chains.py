@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pyro_dropout._core.linear_algebra import inverse_root
+from pyro_dropout._core.linear_algebra import is_positive_definite
 from pyro_dropout._core.notices import warn
 from pyro_dropout._inference.sampling.state import MOVES, Regression, State, Totals
 
@@ -22,9 +22,12 @@ DISAGREEMENT = 0.4
 #: A chain's room for kept columns doubles up to this many. The time is cubic in it.
 _MOST_ROOM = 600
 
-#: A loose column correlates with no other by more than this, and the kept ones explain at most this
-#: share of it. With fewer loose ones kept, the saving is not worth the Monte Carlo error.
-_MOST_ALIKE, _MOST_SHARED, FEWEST_LOOSE = 0.4, 0.4, 24
+#: A loose column correlates with no other by more than this, and no combination of them has less
+#: than this share of the precision that it would have if they were independent.
+_MOST_ALIKE, _LEAST_PRECISION = 0.4, 0.05
+
+#: With fewer kept, the saving is not worth the Monte Carlo error.
+FEWEST_LOOSE = 24
 
 
 @dataclass(frozen=True)
@@ -100,28 +103,18 @@ def with_loose(r: Regression, alike: np.ndarray, variance: np.ndarray, z: np.nda
     """Choose the masks whose weights are drawn, given their `correlations` and some typical masks.
 
     To integrate a weight out makes every flip dearer, and helps only where others depend on it.
+    They are judged as if all were kept, so that the draws mix whichever masks a chain reaches.
     """
-    first = r.starts[:-1]
-    is_loose = (np.diff(r.starts) == 1) & r.movable & ((alike > _MOST_ALIKE).sum(1) <= 1)
-    if (is_loose & z).sum() < FEWEST_LOOSE:
+    sizes = np.diff(r.starts)
+    is_loose = (sizes == 1) & r.movable & ((alike > _MOST_ALIKE).sum(1) <= 1)
+    if (is_loose & z).sum() < FEWEST_LOOSE + 3 * (r.starts[0] + sizes[z & ~is_loose].sum()):
         return r
-    kept, roots = _roots(r, variance, z)
-    for information, root in zip(r.information, roots, strict=True):
-        own = information.diagonal() + 1 / variance
-        left = own - ((root @ information[kept]) ** 2).sum(0)
-        left[kept] = 1 / (root**2).sum(0)
-        is_loose &= (left > (1 - _MOST_SHARED) * own)[first]
-    is_loose &= (is_loose & z).sum() >= FEWEST_LOOSE
+    for information in r.information:
+        precision, columns = information + np.diag(1 / variance), r.starts[:-1][is_loose]
+        precision[columns, columns] *= 1 - _LEAST_PRECISION
+        if not is_positive_definite(precision):
+            return r
     return r._replace(loose=is_loose, movable=r.movable & ~is_loose)
-
-
-def _roots(
-    r: Regression, variance: np.ndarray, z: np.ndarray
-) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Return the columns that z keeps, and for each output a root of their covariance."""
-    kept = np.flatnonzero(np.append(np.ones(r.starts[0]), z.repeat(np.diff(r.starts))))
-    precision = r.information[:, kept[:, None], kept] + np.diag(1 / variance[kept])
-    return kept, list(map(inverse_root, precision * (1 + 1e-9 * np.eye(len(kept)))))
 
 
 def correlations(regression: Regression) -> np.ndarray:
@@ -186,9 +179,10 @@ def _start(regression: Regression, variance: np.ndarray, z: np.ndarray, room: in
     work = np.zeros((3, max(c + 1, len(regression.grid)))), np.zeros((room + 1, room + 1))
     state = State._make([z.copy(), variance.copy(), *whole, *map(np.zeros, shapes), *work])
     if regression.loose.any():
-        kept, roots = _roots(regression, variance, z)
-        for drawn, root, score in zip(state.drawn, roots, regression.score, strict=True):
-            drawn[kept] = root.T @ (root @ score[kept])
+        sizes = np.diff(regression.starts)
+        kept = np.flatnonzero(np.append(np.ones(regression.starts[0]), z.repeat(sizes)))
+        precision = regression.information[:, kept[:, None], kept] + np.diag(1 / variance[kept])
+        state.drawn[:, kept] = np.linalg.solve(precision, regression.score[:, kept, None])[..., 0]
     _kernel().rebuild(regression, state)
     return state
 

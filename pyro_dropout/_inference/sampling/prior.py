@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import betaln, logsumexp
 
+from pyro_dropout._core.linear_algebra import is_positive_definite
 from pyro_dropout._inference.sampling.state import Regression
 from pyro_dropout._layers.priors import MAX_SLAB_SCALE
 
@@ -39,11 +40,8 @@ def fixed(
 def ceiling(regression: Regression) -> float:
     """Return the widest slab that rounding allows, in squared standard errors."""
     products = regression.information[0]
-    try:
-        np.linalg.cholesky(products - np.diag(products.diagonal()) / _CEILINGS[0])
-    except np.linalg.LinAlgError:
-        return _CEILINGS[0]
-    return _CEILINGS[1]
+    reduced = products - np.diag(products.diagonal()) / _CEILINGS[0]
+    return _CEILINGS[is_positive_definite(reduced)]
 
 
 def with_slabs(regression: Regression, slab: np.ndarray, error_var: float) -> Regression:
