@@ -121,7 +121,7 @@ class TableEstimator(Estimator[TableFit]):
         workers = Workers.join() if self.distributed else Workers()
         roles = self.feature_groups, self.always_keep, self.prior_keep
         kind = self.likelihood, is_classifier(self), self.fit_intercept
-        encoder = Encoder(*kind, *roles, self.device, workers, self.random_effects)
+        encoder = Encoder(*kind, *roles, self.device, workers, self.random_effects, is_network)
         encoding, task = encoder.encode(X, y, sample_weight, offset)
         names = ("method", "batch_size", "max_steps", "progress", "distributed")
         options = {name: getattr(self, name) for name in names}

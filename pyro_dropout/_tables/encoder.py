@@ -47,6 +47,7 @@ class Encoder:
     device: str = "cpu"
     workers: Workers = field(default_factory=Workers)
     random_effects: Any = None
+    is_network: bool = False
 
     def encode(
         self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
@@ -77,7 +78,7 @@ class Encoder:
         target.standardise(values[counts], shift[counts], weight[counts], centred)
         used = UsedTerms.learn(table.statistics, centred)
         used = _without_redundant(table, used, masks, centred)
-        if self.likelihood == "auto":
+        if self.likelihood == "auto" and not self.is_network:
             target.expect_quickly(float(weight.sum()), len(used))
         encoding = Encoding(
             columns, used, target, _numbered(table, used, masks), offset is not None

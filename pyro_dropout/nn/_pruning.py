@@ -36,6 +36,7 @@ def shrink(net: nn.Module, names: Sequence[str], inputs: Inputs) -> nn.Module:
             return is_tied and agree(expected, outputs_of(trial, probes))
         return False
 
+    is_last = any(p.dim() == 4 and not p.is_contiguous() for p in net.parameters())
     unreached, stuck = set(names) - _called(net, names, inputs), []
     if idle := sorted(unreached - _used_in(net, names, inputs)):
         warn(
@@ -60,6 +61,9 @@ def shrink(net: nn.Module, names: Sequence[str], inputs: Inputs) -> nn.Module:
             f"The dropped inputs of {listing(stuck, 20, repr)} stay, with weights of zero. Such a "
             "layer is grouped or shared, is not called for example_input, or has its weights read."
         )
+    if is_last:  # Cuts put the channels first in memory, which can cost more than they save.
+        last = copy.deepcopy(net).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        net = last if is_intact(last) else net
     return net.eval()
 
 

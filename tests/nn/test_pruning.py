@@ -157,3 +157,10 @@ def test_shared_weights_stay_shared():
     net[2].weight = net[0].weight
     with pytest.warns(UserWarning, match="grouped or shared"):
         assert shapes_after_pruning(net, {"0": HALF}, (4,)) == [(4, 4)]
+
+
+def test_channels_stay_last_in_memory():
+    net = nn.Sequential(nn.Conv2d(4, 4, 2), nn.ReLU(), nn.Conv2d(4, 3, 2))
+    masked = masked_with(net.to(memory_format=torch.channels_last), {"2": HALF})
+    weight = masked.pruned(torch.randn(2, 4, 5, 5))[0].weight
+    assert len(weight) == 2 and weight.is_contiguous(memory_format=torch.channels_last)
