@@ -60,12 +60,14 @@ def with_sparsity(regression: Regression, outside: np.ndarray, counted: Any = Tr
     """Integrate over a keep probability that is Beta(1, masks / 4), or less likely Beta(1, 2).
 
     Among near-copies the data cannot tell one effect from several, and the prior must lean to few.
-    The second part lets the data overrule that. Masks that are not sampled count by their keep
-    probabilities, `outside`. Those that are not `counted` keep their own odds.
+    The second part lets the data overrule that, unless the chains have no room for all masks. Those
+    that are not sampled count by their keep probabilities, `outside`. Those that are not `counted`
+    keep their own odds.
     """
     counted = regression.counted | counted
     n_masks, kept = counted.sum() + len(outside), np.arange(counted.sum() + 1) + outside.sum()
-    lean, share = np.array([[max(2, n_masks / 4)], [2]]), np.array([[1 - _MANY], [_MANY]])
+    many = 0.0 if len(outside) else _MANY
+    lean, share = np.array([[max(2, n_masks / 4)], [2]]), np.array([[1 - many], [many]])
     log_prior = logsumexp(betaln(1 + kept, lean + n_masks - kept), 0, b=share * lean)
     return regression._replace(
         log_odds=regression.log_odds * ~counted, counted=counted, count_odds=np.diff(log_prior)
