@@ -13,6 +13,8 @@ from statsmodels.api import OLS, add_constant
 
 from pyro_dropout import GLM, MLP, DropoutRegressor, Posterior, fit, sample_masks
 from pyro_dropout._inference.sampling import chains, prior
+from pyro_dropout._inference.sampling.screen import StandIns, screen
+from pyro_dropout._inference.sampling.working import Working
 from pyro_dropout.guides import FixedGuide, FORGuide
 from tests.selection import exact
 
@@ -149,6 +151,16 @@ def test_many_clear_effects_have_the_errors_of_least_squares(own, rng):
     found, expected = DropoutRegressor().fit(X, y).summary(), OLS(y, add_constant(X)).fit()
     assert_allclose((found["effect"] - expected.params[1:]) / expected.bse[1:], 0, atol=0.15)
     assert_allclose((found["upper"] - found["lower"]) / 3.92, expected.bse[1:], rtol=0.03)
+
+
+def test_the_screen_takes_fewer_masks_where_many_are_doubtful(rng):
+    x, model = torch.tensor(rng.normal(size=(300, 2500))), GLM(2500, "normal").double()
+    (x, y), _ = model.prepare(x, x[:, 0])
+    weight, counts = torch.ones(300).double(), []
+    for keep_prob in (0.001, 0.4):
+        working = Working.around(Posterior(model, FixedGuide(model, keep_prob)), x, y, weight, None)
+        counts.append(len(screen(working, StandIns(x, working.groups, weight), near_only=False)))
+    assert counts[0] == 2000 and 400 < counts[1] < 1000
 
 
 def test_the_prior_on_sparsity_is_that_of_its_mixture():

@@ -111,7 +111,7 @@ def sample_masks(
         rng = np.random.default_rng(int(torch.randint(2**62, ())))
     working = Working.around(posterior, x, y, weight, rows["offset"])
     stand_ins = StandIns(x, working.groups, weight)
-    masks, prob = screen(working, stand_ins, near_only=False), working.keep_prob
+    masks, prob = screen(working, stand_ins, near_only=False, effort=_EFFORT), working.keep_prob
     if notice := screening_notice(len(masks), len(prob)):
         warn(notice)
     starts = [prob > 0.5, *(rng.random((chains - 1, len(prob))) < prob)]

@@ -18,6 +18,10 @@ MIN_CORRELATION = 0.5
 #: quadratic in the first, and the time cubic in the others.
 MOST_COLUMNS, MOST_KEPT, LARGEST_MASK = 2000, 400, 200
 
+#: Those limits shrink until a sweep takes at most so many operations. Thousands of doubtful words
+#: would else take minutes.
+_MOST_WORK = 1e8
+
 #: The most columns times random effects.
 MOST_CROSSED = 50_000_000
 
@@ -87,13 +91,35 @@ class StandIns:
 
 
 def screen(
-    working: Working, stand_ins: StandIns, *, near_only: bool, count: int | None = None
+    working: Working,
+    stand_ins: StandIns,
+    *,
+    near_only: bool,
+    count: int | None = None,
+    effort: float = 1.0,
 ) -> np.ndarray:
     """Return the masks to sample: the strongest kept, their stand-ins, and then the likeliest.
 
     They are chosen from the first `count`.
     """
-    prob, shrink = working.keep_prob[:count], working.weight.shape[1] ** (1 / 3)
+    prob, outputs = working.keep_prob[:count], working.weight.shape[1]
+    shrink = outputs ** (1 / 3)
+    masks = _within_limits(working, stand_ins, prob, near_only, shrink)
+    while outputs * _work(prob[masks], stand_ins.sizes(masks)) > effort * _MOST_WORK:
+        shrink *= 1.2
+        masks = _within_limits(working, stand_ins, prob, near_only, shrink)
+    return masks
+
+
+def _work(prob: np.ndarray, sizes: np.ndarray) -> float:
+    """Return the operations of a sweep: its flips, times the cost of one."""
+    kept = prob @ sizes
+    return float(2 * prob * (1 - prob) @ sizes * kept * (sizes.sum() + 2 * kept))
+
+
+def _within_limits(
+    working: Working, stand_ins: StandIns, prob: np.ndarray, near_only: bool, shrink: float
+) -> np.ndarray:
     sizes = stand_ins.sizes(np.arange(len(prob)))
     effects = working.clusters.z.shape[1] if working.clusters else 1
     room = min(MOST_COLUMNS / shrink, MOST_CROSSED / effects) - len(stand_ins.columns([-1]))
