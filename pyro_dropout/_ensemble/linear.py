@@ -50,9 +50,9 @@ def fit_single(task: Task, guide: Any) -> Member:
     """Fit one guide, given by name or as a function of the model, from its usual start."""
     model = build(task)
     if guide == "for" and task.occam and task.n_masks > 2 * _MOST_EXPECTED:
-        model.initialize(task.x, task.y, **task.per_row, keep_prob=_MOST_EXPECTED / task.n_masks)
-        start = FORGuide(model, init_keep_prob=_MOST_EXPECTED / task.n_masks)
-        return Member(task.fit(model, start, warm_start=True))
+        share = _MOST_EXPECTED / task.n_masks
+        model.initialize(task.x, task.y, **task.per_row, keep_prob=share)
+        return Member(task.fit(model, FORGuide(model, init_keep_prob=share), warm_start=True))
     return Member(task.fit(model, (guide if callable(guide) else GUIDES[guide])(model)))
 
 

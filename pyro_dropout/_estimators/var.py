@@ -2,13 +2,18 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from pyro_dropout._core.checks import check_choice, check_count, check_flag, check_optional_counts
+from pyro_dropout._core.checks import (
+    check_choice,
+    check_count,
+    check_flag,
+    check_optional_counts,
+    check_share,
+)
 from pyro_dropout._core.notices import Notices, warn
 from pyro_dropout._core.runtime import check_device, seed_of
 from pyro_dropout._estimators.base import Estimator
@@ -214,8 +219,7 @@ class DropoutVAR(Estimator[SeriesFit]):
             The likeliest first: "source", "target", "probability", the likeliest "lag", and the
             "effect" of one unit of the source, summed over the lags.
         """
-        if not (isinstance(min_prob, Real) and 0 <= float(min_prob) <= 1):
-            raise ValueError(f"min_prob must lie between 0 and 1; got {min_prob!r}.")
+        check_share("min_prob", min_prob)
         table = self._edge_table()
         listed = (table["source"] != table["target"]) & (table["probability"] >= min_prob)
         return table[listed].reset_index(drop=True)

@@ -10,6 +10,8 @@ import scipy.linalg
 import scipy.sparse
 from scipy.sparse.linalg import splu
 
+from pyro_dropout._core.linear_algebra import inverse_root
+
 #: A random effect's spread has the prior density sd * exp(-sd^2 / 2 scale^2), which keeps it from
 #: zero where clusters are few (Chung et al. 2013). This scale is ample in the model's units.
 _SPREAD_SCALE = 3.0
@@ -133,7 +135,7 @@ class Clusters:
         found, dof = [], 0.0
         for number, (span, count) in enumerate(zip(self.spans, self.counts, strict=True)):
             old = self.covariance[number][k]
-            unit = np.linalg.inv(np.linalg.cholesky(old))  # To where the prior is the identity.
+            unit = inverse_root(old)  # To where the prior is the identity.
             effects = mean[span].reshape(count, -1) @ unit.T
             added = unit @ root[span].reshape(count, len(old), -1)
             doubt = self._total_doubt(nuisance, number, unit) + np.einsum(

@@ -38,7 +38,7 @@ def shrink(net: nn.Module, names: Sequence[str], inputs: Inputs) -> nn.Module:
 
     is_last = any(p.dim() == 4 and not p.is_contiguous() for p in net.parameters())
     unreached, stuck = set(names) - _called(net, names, inputs), []
-    if idle := sorted(unreached - _used_in(net, names, inputs)):
+    if unreached and (idle := sorted(unreached - _used_in(net, names, inputs))):
         warn(
             f"The network does not use {listing(idle, 20, repr)} for example_input, and may need "
             "any channel there. So layers lose their dropped inputs but compute all their outputs."
