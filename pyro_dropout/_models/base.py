@@ -60,7 +60,7 @@ class TableModel(ParamModule):
     def forward(
         self, x: Any, y: Any = None, *, sample_weight: Any = None, offset: Any = None
     ) -> Tensor:
-        if not isinstance(x, Design):
+        if not isinstance(x, Design) or x.device != next(self.parameters()).device:
             (x, y), rows = self.prepare(x, y, sample_weight=sample_weight, offset=offset)
             sample_weight, offset = rows["sample_weight"], rows["offset"]
         f = self.predictor(x, sample_weight)

@@ -16,6 +16,12 @@ class Calling(nn.Module):
         return self.function(x, **self.layers)
 
 
+def convolutional():
+    return nn.Sequential(
+        nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(), nn.Linear(16, 3)
+    )
+
+
 def masked_with(net, keep_prob=None, **options):
     """Wrap `net` with these keep probabilities, by layer, and with 0.9 elsewhere."""
     masked = MaskedModule(net, **{"n_rows": 100, **options})

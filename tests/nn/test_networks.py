@@ -14,16 +14,9 @@ from torch.utils.checkpoint import checkpoint
 
 from pyro_dropout.nn import MaskedModule
 from pyro_dropout.plots import plot_keep_prob
-from tests.inference.test_devices import NoStrays
-from tests.nn.setting import Calling, masked_with, scattered
+from tests.nn.setting import Calling, convolutional, masked_with, scattered
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-
-
-def convolutional():
-    return nn.Sequential(
-        nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(), nn.Linear(16, 3)
-    )
 
 
 def test_the_users_network_and_random_stream_are_left_alone():
@@ -185,28 +178,6 @@ def test_double_precision_and_autocast():
     masked.net[1].reset_running_stats()
     torch.testing.assert_close(masked.double().eval()(x.double()).float(), expected)
     assert masked.penalty().dtype == masked.sample(x.double(), 1).dtype == torch.float64
-
-
-def test_every_tensor_is_made_on_the_networks_device():
-    masked, x = scattered(convolutional()), torch.randn(8, 2, 4, 4)
-    with NoStrays():
-        assert (masked(x).sum() + masked.penalty() + masked.sample(x, 2).sum()).isfinite()
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda_agrees_with_the_cpu():
-    masked = masked_with(convolutional().double(), {"4": [0.9] * 8 + [0.0] * 8}).eval()
-    x, moved = torch.randn(8, 2, 4, 4).double(), copy.deepcopy(masked).cuda()
-    results = [
-        [module(rows), module.penalty(), module.keep_prob(), module.pruned(rows)(rows)]
-        for module, rows in ((masked, x), (moved, x.cuda()))
-    ]
-    torch.testing.assert_close(*results, check_device=False)
-    draws = [masked.sample(x, 500), moved.sample(x.cuda(), 500).cpu()]
-    error = ((draws[0].var(0) + draws[1].var(0)) / 500).sqrt()
-    assert ((draws[0].mean(0) - draws[1].mean(0)).abs() < 4.5 * error).all()
-    moved.fit([(x, torch.arange(8) % 3)] * 10, nn.CrossEntropyLoss(), epochs=1)
-    assert all(p.is_cuda and p.isfinite().all() for p in moved.parameters())
 
 
 def test_the_plot_has_a_row_for_each_layer():
