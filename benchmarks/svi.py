@@ -16,7 +16,7 @@ import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
-from pyro.infer import SVI, TraceGraph_ELBO
+from pyro.infer import SVI, Trace_ELBO, TraceGraph_ELBO
 from torch import Tensor
 
 from pyro_dropout import GLM, MLP, VAR, FastELBO, Posterior, fit
@@ -46,12 +46,16 @@ def gaps(first: dict[str, Tensor], second: dict[str, Tensor]) -> Figures:
 def against_fit(
     make: Callable[[], Any], *data: Any, particles: int, start: Any = None
 ) -> tuple[Posterior, Figures]:
-    """Given keep probabilities to `start` from, `fit` starts just where SVI does."""
+    """Given keep probabilities to `start` from, `fit` starts just where SVI does, and warms up."""
     model, other = make(), make()
     guide, exact = (FORGuide(m, init_keep_prob=start or 0.5) for m in (model, other))
-    best = fit(other, exact, *data, warm_start=start is not None)
+    best = fit(other, exact, *data, warm_start=start is not None, warmup=1000 if start else 0)
     posterior, figures = train(model, guide, *data, particles=particles)
-    bounds = [-FastELBO().loss(p.model, p.guide, *data) for p in (best, posterior)]
+    # The fast path takes a layer's units for independent, and so undervalues a network of SVI's.
+    drawn = Trace_ELBO(10_000, max_plate_nesting=1, vectorize_particles=True)
+    elbo = drawn if isinstance(model, MLP) else FastELBO()
+    with torch.no_grad():
+        bounds = [-elbo.loss(p.model, p.guide, *data) for p in (best, posterior)]
     figures["bound below fit's"] = bounds[0] - bounds[1]
     return posterior, gaps(posterior.keep_prob(), best.keep_prob()) | figures
 
@@ -91,7 +95,7 @@ def network(seed: int, options: Any) -> Figures:
     x = torch.randn(300, 6)
     y = x[:, 0].abs() + torch.sin(2 * x[:, 1]) + 0.3 * torch.randn(300)
     data = x, (y - y.mean()) / y.std()
-    start = {"z": 0.9, "z_1": 0.95}  # From 0.5, with no warm-up, both fits would collapse.
+    start = {"z": 0.9, "z_1": 0.95}  # SVI has no warm-up, and from 0.5 would collapse.
     posterior, figures = against_fit(
         lambda: MLP(6, (8,), "normal"), *data, particles=options.particles, start=start
     )

@@ -97,7 +97,7 @@ def test_table_estimators(case, rng, tmp_path):
 def test_kinds_of_table(kind, rng):
     X = rng.normal(size=(300, 400 if kind in ("words", "wide") else 4))
     if kind == "words":
-        X = 1.0 * (X > np.append(0, np.full(399, 2)))
+        X = 1.0 * (np.append(0, np.full(399, 2)) < X)
     y = 3 * X[:, 0] + rng.normal(size=300)
     if kind == "collinear":
         X[:, 1] = X[:, 2] + 0.01 * X[:, 0]
