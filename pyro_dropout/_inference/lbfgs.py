@@ -20,6 +20,9 @@ from pyro_dropout._inference.stopping import has_settled
 MEMORY = 6
 MAX_BACKTRACKS = 25
 
+#: A step that had to be cut to less than this shows that the history misleads, and ends it.
+SHORT_STEP = 0.25
+
 #: A pair is left out if its step and its change of gradient are this close to a right angle.
 MIN_COSINE = 0.02
 
@@ -124,6 +127,8 @@ class LBFGS:
             trial = torch.add(point, direction, alpha=length)
             new_loss, gradient = self._evaluate_at(trial)
             if new_loss <= loss + 1e-4 * length * slope:
+                if length < SHORT_STEP:
+                    self.order.clear()
                 return trial, new_loss, gradient
             excess = new_loss - loss - length * slope
             length *= min(max(-0.5 * length * slope / excess, 0.1), 0.5)
