@@ -22,6 +22,7 @@ def _compiled(function: Any) -> Any:
     options: Any = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
     options |= {"_nrt": False, "no_cfunc_wrapper": True}
     options["no_cpython_wrapper"] = function.__name__.startswith("_")
+    options["forceinline"] = function.__name__ == "_tally"  # A call copies the whole state.
     try:
         return numba.njit(function, cache=True, **options)
     except RuntimeError:  # No folder can be written to.
@@ -115,8 +116,14 @@ def _set(r: Regression, s: State, k: int, column: int, weight: float) -> None:
     if step != 0:
         slope = step * s.left[k, column] - 2 * s.pull[k, column]
         s.error[k] += step * (slope + (weight + old) / s.variance[column])
-        _slopes(r, s, k, column)
-        _update(r, s, k, s.rows[0, : s.size[0]], column, 0.0, step)
+        if s.size[0]:
+            _slopes(r, s, k, column)
+            _update(r, s, k, s.rows[0, : s.size[0]], column, 0.0, step)
+        else:  # The same, in a third of the time.
+            pull, products = s.pull[k], r.information[k, column]
+            for j in range(len(pull)):
+                pull[j] -= step * products[j]
+            s.size[1] += 4 * len(pull) + 200
 
 
 @_compiled
@@ -283,7 +290,8 @@ def _draw_loose(
             mean, var = s.scratch[0, k, column], s.scratch[1, k, column]
             t.mean[k, column] += prob * mean
             shift = math.copysign(math.sqrt(var), r.score[k, column]) * normals[k, place]
-            _set(r, s, k, column, mean + shift if is_kept else 0.0)
+            if is_kept or was_kept:
+                _set(r, s, k, column, mean + shift if is_kept else 0.0)
         place, s.size[1] = place + 1, s.size[1] + 100 * len(s.error)
 
 
@@ -325,8 +333,8 @@ def _draw(r: Regression, s: State, normals: np.ndarray) -> None:
 
 @_compiled
 def _draw_slabs(r: Regression, s: State, uniforms: np.ndarray) -> bool:
-    """Draw each slab's variance given the weights just drawn. Return whether any changed."""
-    changed = False
+    """Draw each slab's variance given the weights just drawn. Return whether the state is stale."""
+    is_stale = False
     for slab in range(len(uniforms)):
         count, squares = 0, 0.0
         for mask in range(len(s.z)):
@@ -341,8 +349,11 @@ def _draw_slabs(r: Regression, s: State, uniforms: np.ndarray) -> bool:
         variance = r.grid[_choose(log_weights, uniforms[slab])]
         for column in range(len(s.variance)):
             if r.slab[column] == slab and s.variance[column] != variance:
-                s.variance[column], changed = variance, True
-    return changed
+                change, s.variance[column] = 1 / variance - 1 / s.variance[column], variance
+                is_stale |= s.slot[column] < s.size[0] and s.kept[s.slot[column]] == column
+                for k in range(len(s.error)):
+                    s.error[k] += change * s.drawn[k, column] ** 2
+    return is_stale
 
 
 @_compiled
