@@ -72,7 +72,7 @@ class Starts:
     """Fits networks of one architecture to one task, each from a seed of its own."""
 
     def __init__(self, task: Task, guide: str | Callable[..., Any], shape: Architecture) -> None:
-        x = task.x.whole if isinstance(task.x, SharedDesign) else task.x
+        x = task.x.take(slice(None)) if isinstance(task.x, SharedDesign) else task.x
         if type(x) is DenseDesign:  # Steps this noisy gain nothing from double precision.
             task = replace(task, x=DenseDesign(x.values.float()))
         self.task, self.guide, self.shape, self.prune = task, guide, shape, bool(shape.prune)

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 import torch
+from torch import Tensor
 
 from pyro_dropout._data import cells
-from pyro_dropout._data.design import Design, SparseDesign, Stream, share
+from pyro_dropout._data.design import Design, SharedDesign, Stream
 from pyro_dropout._data.design.streamed import as_numbers, part_size
 from pyro_dropout._data.extremes import Usual
 from pyro_dropout._data.scaling import ColumnStatistics, dense
@@ -53,15 +55,22 @@ def survey(
         terms, outcomes, weight = terms[weight > 0], outcomes[weight > 0], weight[weight > 0]
     terms = choose_storage(terms)
     rows, weight = canonical_rows(terms, outcomes, weight)
-    terms, statistics = terms[rows], ColumnStatistics(terms.shape[1])
-    workers.check_same(terms.shape, OTHER_DATA)
-    own = workers.shard(len(rows))
-    statistics.add(terms[own], weight[own])
+    workers.check_same((len(rows), terms.shape[1]), OTHER_DATA)
+    shard, statistics = workers.shard(len(rows)), ColumnStatistics(terms.shape[1])
+    statistics.add(own := terms[rows[shard]], weight[shard])
     statistics.merge(workers)
+    is_large = workers.sum(torch.tensor(own.size)) >= SINGLE_PRECISION_CELLS
+    whole = terms if workers.size > 1 else own  # Alone, the unsorted table can be let go.
 
     def design(used: UsedTerms, least: Any) -> Design:
-        x = used.design(terms, least if terms.size >= SINGLE_PRECISION_CELLS else np.float64)
-        return x if isinstance(x, SparseDesign) else share(x, workers)
+        def take(index: Tensor | slice) -> Design:
+            at = index if isinstance(index, slice) else index.cpu().numpy()
+            is_own = isinstance(index, slice) and index == shard
+            return used.design(own if is_own else whole[rows[at]], least if is_large else float)
+
+        if workers.size == 1 or scipy.sparse.issparse(own):
+            return take(slice(0, len(rows)))
+        return SharedDesign(take, len(rows), workers)
 
     numbers = Cells(columns, values, order=counted[rows])
     return Survey(columns, statistics, outcomes[rows], weight, design, numbers)

@@ -56,6 +56,14 @@ def test_workers_that_bring_their_own_rows_are_refused(job):
     assert all("the same whole data set" in message for message in job[1]["refusals"])
 
 
+def test_an_estimators_workers_may_hold_the_rows_in_any_order(job):
+    assert job[1]["shuffled"] == job[1]["estimator"]
+
+
+def test_a_bad_cell_in_one_workers_rows_is_named_by_all(job):
+    assert "row 200, column 7" in job[1]["bad cell"]
+
+
 def test_a_dead_worker_ends_the_other_with_an_error(tmp_path):
     # Not under torchrun, which would end the survivor itself.
     command = [sys.executable, "-m", worker.__name__, "die", (tmp_path / "store").as_uri()]

@@ -15,6 +15,7 @@ from pyro_dropout.guides import FORGuide
 
 X, Y, _ = make_maeda(301, n_features=12, n_informative=3, shift=0.7)
 X = X.astype(float)
+WIDE = np.hstack([X, np.eye(301, 400)])
 
 
 def run(x=X, y=Y, model=None, **options):
@@ -24,8 +25,8 @@ def run(x=X, y=Y, model=None, **options):
     return {"losses": posterior.losses, "elbo": posterior.elbo, "keep": keep}
 
 
-def estimate(x, **options):
-    classifier = DropoutClassifier(**options).fit(x, Y)
+def estimate(x, y=Y, **options):
+    classifier = DropoutClassifier(**options).fit(x, y)
     return {"keep": classifier.keep_prob_.tolist(), "slopes": classifier.coef_[0].tolist()}
 
 
@@ -39,15 +40,16 @@ def exact_fits(**options):
         "weighted": run(sample_weight=np.arange(301) / 100, **options),
         "stream": run(stream, **options),
         "estimator": estimate(X, guide="for", **options),
+        "sparse estimator": estimate(WIDE, guide="for", **options),
         "ensemble with curves": estimate(X, effects="curves", always_keep=[0], **options),
         "streamed ensemble": estimate(stream, **options),
         "network": run(model=MLP(12, 4).double(), warmup=5, max_steps=15, tol=0, **options),
     }
 
 
-def refusal(*args):
+def refusal(work, *args):
     try:
-        run(*args, distributed=True)
+        work(*args, distributed=True)
     except ValueError as error:
         return str(error)
 
@@ -59,7 +61,18 @@ def main(folder):
         results[name] = run(x, distributed=True, batch_size=100, max_steps=300, tol=0)
     run(distributed=True, checkpoint=folder / "fit.ckpt", max_steps=4, tol=0)
     results["resumed"] = run(distributed=True, checkpoint=folder / "fit.ckpt", max_steps=8, tol=0)
-    results["refusals"] = [refusal(X[rank:], Y[rank:]), refusal(X[rank::2][:99], Y[rank::2][:99])]
+    results["refusals"] = [
+        refusal(run, X[rank:], Y[rank:]),
+        refusal(run, X[rank::2][:99], Y[rank::2][:99]),
+        refusal(estimate, X[:, rank:]),
+        refusal(estimate, np.roll(X, rank, axis=0)),
+    ]
+    order = np.random.default_rng(rank).permutation(len(X))
+    results["shuffled"] = estimate(X[order], Y[order], guide="for", distributed=True)
+    spoilt = X.copy()
+    spoilt[[200, 250], [7, 1]] = np.nan
+    results["bad cell"] = refusal(run, spoilt)
+    results["single rows"] = estimate(X, guide="for", distributed=True, batch_size=2, max_steps=5)
     (folder / f"{rank}.json").write_text(json.dumps(results))
 
 

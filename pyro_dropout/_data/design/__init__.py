@@ -57,4 +57,6 @@ def share(x: Design, workers: Workers) -> Design:
     """Leave each worker only its own rows to multiply."""
     if isinstance(x, StreamedDesign):
         return x.shared(workers)
-    return x if workers.size == 1 or isinstance(x, SharedDesign) else SharedDesign(x, workers)
+    if workers.size == 1 or isinstance(x, SharedDesign):
+        return x
+    return SharedDesign(x.rows, len(x), workers)

@@ -1,5 +1,8 @@
 """Inputs that are never in one place: read a part at a time, or shared among workers."""
 
+from collections.abc import Callable
+
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -34,25 +37,42 @@ class SplitDesign(Design):
 
 
 class SharedDesign(SplitDesign):
-    """A matrix that every worker can see, and of which each squares and multiplies its own rows."""
+    """A matrix of which each worker holds, squares and multiplies its own rows.
 
-    def __init__(self, whole: Design, workers: Workers) -> None:
-        self.whole, self.workers = whole, workers
-        self.shape, self.device = whole.shape, whole.device
-        self.own = whole.rows(workers.shard(len(whole)))
+    `take` makes any rows, without the other workers' help.
+    """
+
+    def __init__(
+        self, take: Callable[[Tensor | slice], Design], n_rows: int, workers: Workers
+    ) -> None:
+        self.take, self.workers, self.shard = take, workers, workers.shard(n_rows)
+        self.own = take(self.shard)
+        self.shape, self.device = (n_rows, self.own.shape[1]), self.own.device
 
     def to(self, device: torch.device) -> Design:
-        return self if device == self.device else SharedDesign(self.whole.to(device), self.workers)
+        return self if device == self.device else self._after(lambda part: part.to(device))
 
     def leading(self, count: int) -> Design:
-        return SharedDesign(self.whole.leading(count), self.workers)
+        return self._after(lambda part: part.leading(count))
 
-    def columns(self, index: Tensor) -> Tensor:
-        return self.whole.columns(index)
+    def _after(self, change: Callable[[Design], Design]) -> Design:
+        return SharedDesign(lambda index: change(self.rows(index)), len(self), self.workers)
+
+    def sample(self, rows: np.ndarray, index: Tensor) -> Tensor:
+        return self.take(torch.tensor(rows)).columns(index)
 
     def _take(self, index: Tensor | slice) -> Design:
-        is_own = isinstance(index, slice) and index == self.workers.shard(len(self))
-        return self.own if is_own else self.whole.rows(index)
+        if not isinstance(index, slice):
+            return self.take(index)
+        if index == self.shard:
+            return self.own
+        (start, stop, step), first = index.indices(len(self)), self.shard.start
+        if first <= start and stop <= self.shard.stop:
+            return self.own.rows(slice(start - first, stop - first, step))
+        return self.take(index)
 
     def first_bad_cell(self) -> tuple[int, int] | None:
-        return self.whole.first_bad_cell()
+        (n_rows, width), cell = self.shape, self.own.first_bad_cell()
+        place = n_rows * width if cell is None else (self.shard.start + cell[0]) * width + cell[1]
+        row, column = divmod(-int(self.workers.max(torch.tensor(-place))), width)
+        return (row, column) if row < n_rows else None
