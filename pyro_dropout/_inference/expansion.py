@@ -23,23 +23,33 @@ def derivatives(observation: Any, y: Tensor, row_weight: Tensor) -> tuple[Tensor
     likelihood, f, weight = observation.likelihood, observation.f, row_weight[:, None]
     y, var = y.reshape(len(y), -1), f.variance()
     slope, curvature = f.mean.new_empty(2, *f.mean.shape)
+    of_rows = _of_softmax if likelihood.joint else _by_autograd
     for rows in cut(slice(0, len(y)), max(_ROWS_PER_BLOCK // slope.shape[1], 256)):
-        leaves = [values[rows].clone().requires_grad_() for values in (f.mean, var)]
-        part = Moments(leaves[0], leaves[1], None if f.cov is None else f.cov[rows])
-        with torch.enable_grad():
-            total = likelihood.expected_log_prob(y[rows], part, *observation.noise).sum()
-            slope[rows], by_var = torch.autograd.grad(total, leaves, materialize_grads=True)
-        if likelihood.joint:
-            # The diagonal that acts as the softmax's Hessian does on logits that sum to zero.
-            size = slope.shape[1]
-            prob = (y[rows] == torch.arange(size, device=y.device)).to(slope) - slope[rows]
-            curvature[rows] = prob * (1 - prob) * size / (size - 1)
-        else:
-            curvature[rows] = -2 * by_var  # Price's theorem.
+        part = Moments(f.mean[rows], var[rows], None if f.cov is None else f.cov[rows])
+        slope[rows], curvature[rows] = of_rows(likelihood, y[rows], part, observation.noise)
     if likelihood.outcome == "measurement" and not likelihood.discrete:
         # Outliers curve a heavy tail the wrong way: take the average.
         curvature = ((weight * curvature).sum(0) / weight.sum()).expand_as(slope)
     return weight * slope, weight * curvature.clamp(min=1e-12)
+
+
+def _by_autograd(likelihood: Any, y: Tensor, f: Moments, noise: Any) -> tuple[Tensor, Tensor]:
+    leaves = [values.clone().requires_grad_() for values in (f.mean, f.variance())]
+    with torch.enable_grad():
+        total = likelihood.expected_log_prob(y, Moments(*leaves, f.cov), *noise).sum()
+        slope, by_var = torch.autograd.grad(total, leaves, materialize_grads=True)
+    return slope, -2 * by_var  # Price's theorem.
+
+
+def _of_softmax(likelihood: Any, y: Tensor, f: Moments, noise: Any) -> tuple[Tensor, Tensor]:
+    """The curvature is the diagonal that acts as the Hessian does on logits that sum to zero."""
+    size = f.mean.shape[1]
+    observed = (y == torch.arange(size, device=y.device)).to(f.mean)
+    if likelihood.expectation == "closed_form":  # The bound's own slope is wild in doubtful rows.
+        prob = likelihood.predictive_mean(f, *noise)
+    else:
+        prob = observed - _by_autograd(likelihood, y, f, noise)[0]
+    return observed - prob, prob * (1 - prob) * size / (size - 1)
 
 
 def noise_derivatives(observation: Any, y: Tensor, row_weight: Tensor) -> tuple[np.ndarray, ...]:
