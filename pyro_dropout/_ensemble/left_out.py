@@ -39,9 +39,10 @@ def left_out(member: Member, task: Task, leaving: Tensor | None = None) -> Any:
     """
     layer, x = member.model.linear, task.x
     fn = replace(member, components=None, padding=0).observation(x, task.offset)
-    inputs = x.columns(torch.arange(layer.n_in, device=x.device))
-    curvature = derivatives(fn, task.y, task.weight)[1].to(inputs)
-    precision = (1 / layer.prior_variance(x, 0, None)).expand(layer.n_in, 1)[:, 0].to(inputs)
+    curvature = derivatives(fn, task.y, task.weight)[1]
+    # In single precision, one heavy row among separable ones leaves no Cholesky factor.
+    inputs = x.columns(torch.arange(layer.n_in, device=x.device)).double()
+    precision = (1 / layer.prior_variance(x, 0, None)).expand(layer.n_in, 1)[:, 0]
     if layer.bias is not None:
         inputs = torch.cat([inputs, inputs.new_ones(len(x), 1)], dim=1)
         precision = torch.cat([precision, precision.new_full((1,), 1e-2)])
@@ -52,7 +53,7 @@ def left_out(member: Member, task: Task, leaving: Tensor | None = None) -> Any:
             torch.linalg.solve_triangular(factor, inputs.T, upper=False).square().sum(0)
         )
     weight = task.weight if leaving is None else leaving
-    return _without(fn, torch.stack(variances, dim=1).double(), task.y, weight, 1e-6)
+    return _without(fn, torch.stack(variances, dim=1), task.y, weight, 1e-6)
 
 
 def _without(fn: Any, variance: Tensor, y: Tensor, weight: Tensor, least: float) -> Any:

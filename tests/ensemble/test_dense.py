@@ -54,3 +54,11 @@ def test_a_wider_slab_finds_an_effect_on_the_smallest_component(monkeypatch):
     assert min(shares_of_the_true_r2()) > 0.95
     monkeypatch.setattr(linear, "_with_wider_slab", lambda *_: None)
     assert max(shares_of_the_true_r2()) < 0.05
+
+
+def test_heavy_rows_of_words_that_contradict_each_other_are_fitted(rng):
+    X = rng.random((300, 400)) < 0.03
+    y = X @ rng.normal(size=400) > 0
+    X, y = np.vstack([X, X[:1]]), np.append(y, ~y[0])
+    model = DropoutClassifier().fit(X, y, sample_weight=np.full(301, 1e6))
+    assert model.score(X, y) > 0.99
