@@ -166,6 +166,7 @@ def _check_size(fit: TableFit, n_rows: int, count: int) -> None:
     encoding = fit.encoding
     weights = encoding.columns.terms.n_plain * encoding.target.likelihood.n_outputs
     numbers = (1 + 2 * len(encoding.target.names)) * n_rows + 2 * (len(fit.keep_prob) + weights)
+    numbers += 0 if fit.random is None else fit.random.mean.size
     if (size := 8 * numbers * count) > MOST_BYTES:
         raise ValueError(
             f"{count:,} draws for {n_rows:,} rows would take {size / 1e9:.1f} GB, and the limit is "

@@ -1,5 +1,6 @@
 """`to_arviz` and `report`, against the estimators' own predictions and against refits by hand."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from pyro_dropout import DropoutClassifier, DropoutRegressor, compare, load
+from pyro_dropout._evaluation import table_draws
 from pyro_dropout._evaluation.refits import Refitter, refit
 from pyro_dropout._evaluation.report import page
 from pyro_dropout._evaluation.report.scores import LEVELS
@@ -244,3 +246,14 @@ def test_too_many_draws_are_refused_before_any_is_made(rng):
     X, y = rng.normal(size=(100, 2)), rng.normal(size=100)
     with pytest.raises(ValueError, match=r"would take 24.6 GB.* num_samples=3246753 or less"):
         DropoutRegressor().fit(X, y).to_arviz(X, y, num_samples=10**7)
+
+
+def test_the_number_of_draws_that_a_refusal_names_fits_the_limit(rng, monkeypatch):
+    monkeypatch.setattr(table_draws, "MOST_BYTES", 10**6)
+    X, y = np.c_[rng.normal(size=300), np.arange(300) // 2], rng.integers(4, size=300)
+    model = DropoutClassifier(random_effects=[1], guide="for").fit(X, y)
+    with pytest.raises(ValueError, match="num_samples=") as refusal:
+        model.to_arviz(X, y)
+    data = model.to_arviz(X, y, num_samples=int(re.search(r"=(\d+)", str(refusal.value))[1]))
+    drawn = "posterior", "prior", "posterior_predictive", "prior_predictive", "log_likelihood"
+    assert sum(data[group].nbytes for group in drawn) == pytest.approx(10**6, rel=0.05)
