@@ -19,6 +19,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+COMMAND = "-m", "pyro_dropout"
+
+#: What a prediction cannot start without.
+IMPORTS = "torch", "pyro, pandas, sklearn.base"
+
 
 class Cost(NamedTuple):
     wall: float
@@ -27,7 +32,8 @@ class Cost(NamedTuple):
 
 
 def run(*arguments: object) -> Cost:
-    command = [sys.executable, "-m", "pyro_dropout", *map(str, arguments)]
+    """Run Python with these arguments."""
+    command = [sys.executable, *map(str, arguments)]
     with tempfile.TemporaryFile("w+") as errors:
         start = time.perf_counter()
         process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors)
@@ -61,8 +67,10 @@ def main() -> None:
     parser.add_argument("--effects", default="linear")
     options = parser.parse_args()
 
-    print(f"--help: {statistics.median(run('--help').wall for _ in range(5)):.2f} s, median of 5\n")
-    print("| File | Task | Command | Wall, s | CPU, s | Peak, MB |\n|---|---|---|---|---|---|")
+    for start in [(*COMMAND, "--help"), *(("-c", f"import {names}") for names in IMPORTS)]:
+        wall = statistics.median(run(*start).wall for _ in range(5))
+        print(f"{start[-1]}: {wall:.2f} s, median of 5")
+    print("\n| File | Task | Command | Wall, s | CPU, s | Peak, MB |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         data, model, report = (Path(folder, name) for name in ("t.csv", "m.pdo", "r.html"))
         fit = "fit", data, "--target=y", f"--effects={options.effects}"
@@ -74,7 +82,7 @@ def main() -> None:
             for task in ("classification", "regression"):
                 write_table(data, rows, options.columns, task)
                 for name, arguments in commands.items():
-                    cost = run(*arguments)
+                    cost = run(*COMMAND, *arguments)
                     print(
                         f"| {rows:,} x {options.columns} | {task} | `{name}` | {cost.wall:.1f} "
                         f"| {cost.cpu:.1f} | {cost.megabytes:.0f} |",
