@@ -42,7 +42,7 @@ TABLES: dict[str, list[tuple[str, dict[str, Any]]]] = {
     "intervals": [("cliffs.intervals", {})],
     "sparse": [
         ("sparse.sparse", {"method": method})
-        for method in ('guide="for"', "default", "liblinear lasso", "liblinear ridge")
+        for method in ('guide="for"', "default", "liblinear lasso")
     ],
     "streaming": [
         *(

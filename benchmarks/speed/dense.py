@@ -28,7 +28,7 @@ LASSOS: dict[str, dict[str, Callable[..., Any]]] = {
     "others": {
         "skglm, GridSearchCV": partial(peers.skglm_grid, warm=False),
         "skglm, warm-started path": partial(peers.skglm_grid, warm=True),
-        "scikit-learn, liblinear": partial(peers.liblinear_grid, lasso=True),
+        "scikit-learn, liblinear": peers.liblinear_grid,
     },
 }
 

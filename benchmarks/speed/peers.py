@@ -1,4 +1,4 @@
-"""Cross-validated lasso and ridge: a grid of penalties, five folds by log-loss, and a refit."""
+"""Cross-validated lassos: a grid of penalties, five folds by log-loss, and a refit."""
 
 from typing import Any, Self
 
@@ -56,12 +56,11 @@ def skglm_grid(x: np.ndarray, y: np.ndarray, *, warm: bool) -> Any:
     return SparseLogisticRegression(alpha=grid[losses.argmin()]).fit(x, y)
 
 
-def liblinear_grid(x: Any, y: np.ndarray, *, lasso: bool) -> Any:
-    """scikit-learn's search, on the same penalties for the lasso and on its own ten for ridge."""
-    strengths = 1 / (penalties(x, y) * len(y)) if lasso else POINTS
+def liblinear_grid(x: Any, y: np.ndarray) -> Any:
+    """scikit-learn's search, on the same penalties."""
     search = LogisticRegressionCV(
-        Cs=strengths,
-        l1_ratios=(float(lasso),),
+        Cs=1 / (penalties(x, y) * len(y)),
+        l1_ratios=(1.0,),
         solver="liblinear",
         scoring="neg_log_loss",
         cv=FOLDS,

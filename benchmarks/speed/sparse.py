@@ -16,8 +16,7 @@ N_ROWS, N_WORDS, LENGTH = 100_000, 1_000_000, 100
 
 METHODS = {
     **{name: partial(ours, guide) for name, guide in GUIDES.items()},
-    "liblinear lasso": partial(peers.liblinear_grid, lasso=True),
-    "liblinear ridge": partial(peers.liblinear_grid, lasso=False),
+    "liblinear lasso": peers.liblinear_grid,
 }
 
 
