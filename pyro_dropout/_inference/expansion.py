@@ -36,7 +36,7 @@ def derivatives(observation: Any, y: Tensor, row_weight: Tensor) -> tuple[Tensor
 def _by_autograd(likelihood: Any, y: Tensor, f: Moments, noise: Any) -> tuple[Tensor, Tensor]:
     leaves = [values.clone().requires_grad_() for values in (f.mean, f.variance())]
     with torch.enable_grad():
-        total = likelihood.expected_log_prob(y, Moments(*leaves, f.cov), *noise).sum()
+        total = likelihood.expected_log_prob(y, Moments(leaves[0], leaves[1], f.cov), *noise).sum()
         slope, by_var = torch.autograd.grad(total, leaves, materialize_grads=True)
     return slope, -2 * by_var  # Price's theorem.
 
