@@ -28,6 +28,7 @@ from pyro_dropout import (
     load,
     sample_masks,
 )
+from pyro_dropout._data.workers import Workers
 from pyro_dropout._inference.placing import place
 from pyro_dropout.guides import FORGuide
 from tests.cases import FAMILIES, LIKELIHOODS, make_glm, make_guide, simulate
@@ -230,3 +231,16 @@ def test_a_wrapped_network():
     assert ((draws[0].mean(0) - draws[1].mean(0)).abs() < 4.5 * error).all()
     moved.fit([(x, torch.arange(8) % 3)] * 10, nn.CrossEntropyLoss(), epochs=1)
     assert all(p.device.type == GPU and p.isfinite().all() for p in moved.parameters())
+
+
+def test_a_group_with_no_cpu_backend_exchanges_on_the_gpu(monkeypatch):
+    def all_reduce(tensor):
+        if tensor.is_cpu:
+            raise RuntimeError("No backend type associated with device type cpu")
+        tensor.mul_(2)
+
+    monkeypatch.setattr(torch.distributed, "get_backend_config", lambda: f"{GPU}:nccl")
+    monkeypatch.setattr(torch.distributed, "all_reduce", all_reduce)
+    own = torch.arange(3.0)
+    assert Workers(0, 2).sum(own) is own
+    assert own.tolist() == [0, 2, 4]
