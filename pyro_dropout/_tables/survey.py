@@ -60,16 +60,20 @@ def survey(
     statistics.add(own := terms[rows[shard]], weight[shard])
     statistics.merge(workers)
     is_large = workers.sum(torch.tensor(own.size)) >= SINGLE_PRECISION_CELLS
-    whole = terms if workers.size > 1 else own  # Alone, the unsorted table can be let go.
+    unsorted = terms if workers.size > 1 else None  # Alone, `own` is all rows, so this is let go.
 
     def design(used: UsedTerms, least: Any) -> Design:
-        def take(index: Tensor | slice) -> Design:
-            at = index if isinstance(index, slice) else index.cpu().numpy()
-            is_own = isinstance(index, slice) and index == shard
-            return used.design(own if is_own else whole[rows[at]], least if is_large else float)
+        dtype = least if is_large else np.float64
+        if unsorted is None:
+            return used.design(own, dtype)
+        if scipy.sparse.issparse(unsorted):
+            return used.design(unsorted[rows], dtype)
 
-        if workers.size == 1 or scipy.sparse.issparse(own):
-            return take(slice(0, len(rows)))
+        def take(index: Tensor | slice) -> Design:
+            if not isinstance(index, slice):
+                return used.design(unsorted[rows[index.cpu().numpy()]], dtype)
+            return used.design(own if index == shard else unsorted[rows[index]], dtype)
+
         return SharedDesign(take, len(rows), workers)
 
     numbers = Cells(columns, values, order=counted[rows])
