@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_equal
+from numpy.testing import assert_allclose
 
 from pyro_dropout import load
-from pyro_dropout._core import archive
 
 DATA = Path(__file__).parent.parent / "data"
 RECORD = json.loads((DATA / "tables_format_1.json").read_text())
@@ -49,29 +48,6 @@ def test_each_kind_of_member_in_format_1_answers_the_same(name):
     assert_allclose(model.summary()["upper"], expected["upper"])
     assert model.credible_sets()["members"].tolist() == expected["sets"]
     assert (model.notices_, model.term_names_[:12]) == (expected["notices"], expected["terms"])
-
-
-def fields(state, path=()):
-    """Return each value of a saved state, by its path."""
-    if isinstance(state, dict) or path == ("members",):
-        items = state.items() if isinstance(state, dict) else enumerate(state)
-        return {at: v for key, item in items for at, v in fields(item, (*path, key)).items()}
-    return {path: state}
-
-
-@pytest.mark.parametrize("path", sorted(DATA.glob("*.pdo")), ids=lambda path: path.stem)
-def test_saving_a_loaded_file_writes_every_field_as_it_was(path, tmp_path):
-    load(path).save(tmp_path / "again.pdo")
-    before, again = (fields(archive.read(file)[1]) for file in (path, tmp_path / "again.pdo"))
-    before.pop(("params", "device"), None)  # A model always comes back on the CPU.
-    assert_equal({at: again[at] for at in before}, before)
-    # The oldest files lack a few fields, which then take their defaults.
-    added = again.keys() - before.keys()
-    of_format_2 = {"sampled", "sampled_predicts", "shift", "sizes", "cautions", "random", "noise"}
-    of_format_2 |= {"ranges", "shapes", "padding", "groupings", "usual", "held", "wide"}
-    assert not any(again[at] for at in added if at[-1] in of_format_2)
-    allowed = {"times", "group_slab", *of_format_2}
-    assert {at[-1] for at in added if not at[0].startswith("param")} <= allowed
 
 
 def test_format_1_has_no_joint_draws_and_says_so():

@@ -9,6 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from pyro_dropout import load
+from tests.released.answers import answers as every_answer
+from tests.released.answers import as_rows
 
 DATA = Path(__file__).parent.parent / "data"
 
@@ -47,3 +49,18 @@ def test_curves_clusters_noise_order_and_hazards_predict_the_same(name):
     record = json.loads((DATA / "tables_format_2.json").read_text())["outcomes"]
     found = KINDS[name](load(DATA / f"{name}_format_2.pdo"), pd.DataFrame(record["rows"]))
     assert_allclose(found, record[name], rtol=1e-6)
+
+
+MORE = json.loads((DATA / "kinds_format_2.json").read_text())
+
+
+@pytest.mark.filterwarnings("ignore:The evidence favours many")
+@pytest.mark.parametrize("name", MORE)
+def test_each_kind_of_model_gives_the_numbers_that_it_gave(name, tmp_path):
+    model, rows = load(DATA / f"{name}_format_2.pdo"), as_rows(MORE[name]["rows"])
+    model.save(tmp_path / "again.pdo")
+    for found in (every_answer(own, rows) for own in (model, load(tmp_path / "again.pdo"))):
+        for key, expected in MORE[name]["answers"].items():
+            # A forecast is simulated, and torch does not promise the same draws for ever.
+            limits = {"atol": 0.5} if (name, key) == ("seasons", "mean") else {"atol": 1e-9}
+            assert_allclose(np.asarray(found[key], float), expected, 1e-6, err_msg=key, **limits)
