@@ -20,7 +20,7 @@ from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import roc_auc_score
 
 from pyro_dropout import GLM, fit
-from pyro_dropout._inference.posterior import Posterior
+from pyro_dropout._variational.posterior import Posterior
 from pyro_dropout.datasets import make_maeda
 from pyro_dropout.guides import FixedGuide, FORGuide, UORGuide
 

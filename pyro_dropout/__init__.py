@@ -13,16 +13,16 @@ if TYPE_CHECKING:
     from pyro_dropout._estimators.survival import DropoutSurvival as DropoutSurvival
     from pyro_dropout._estimators.var import DropoutVAR as DropoutVAR
     from pyro_dropout._evaluation.comparison import compare as compare
-    from pyro_dropout._inference.elbo import FastELBO as FastELBO
-    from pyro_dropout._inference.loop import fit as fit
-    from pyro_dropout._inference.posterior import Posterior as Posterior
-    from pyro_dropout._inference.sampling.masks import sample_masks as sample_masks
     from pyro_dropout._layers.activations import activate as activate
     from pyro_dropout._layers.linear import MaskedLinear as MaskedLinear
     from pyro_dropout._models.glm import GLM as GLM
     from pyro_dropout._models.mlp import MLP as MLP
     from pyro_dropout._models.var import VAR as VAR
     from pyro_dropout._selection.summaries import select_from_summary as select_from_summary
+    from pyro_dropout._variational.elbo import FastELBO as FastELBO
+    from pyro_dropout._variational.loop import fit as fit
+    from pyro_dropout._variational.posterior import Posterior as Posterior
+    from pyro_dropout._variational.sampling.masks import sample_masks as sample_masks
 
 # Names load on first use, so that the command can answer --help without importing torch.
 _HOMES = {
@@ -30,20 +30,20 @@ _HOMES = {
     "DropoutRegressor": "_estimators.regressor",
     "DropoutSurvival": "_estimators.survival",
     "DropoutVAR": "_estimators.var",
-    "FastELBO": "_inference.elbo",
+    "FastELBO": "_variational.elbo",
     "GLM": "_models.glm",
     "MLP": "_models.mlp",
     "MaskSite": "_core.masks",
     "MaskedLinear": "_layers.linear",
     "Moments": "_core.moments",
-    "Posterior": "_inference.posterior",
+    "Posterior": "_variational.posterior",
     "Stream": "_data.design",
     "VAR": "_models.var",
     "activate": "_layers.activations",
     "compare": "_evaluation.comparison",
-    "fit": "_inference.loop",
+    "fit": "_variational.loop",
     "load": "_estimators.base",
-    "sample_masks": "_inference.sampling.masks",
+    "sample_masks": "_variational.sampling.masks",
     "select_from_summary": "_selection.summaries",
 }
 

@@ -13,10 +13,10 @@ from benchmarks.speed.measuring import Row, measure
 from benchmarks.speed.sparse import documents
 from pyro_dropout import GLM, fit
 from pyro_dropout._data.design import SparseDesign
-from pyro_dropout._inference.lbfgs import LBFGS, flatten, load
-from pyro_dropout._inference.problem import Problem
-from pyro_dropout._inference.rows import Rows
-from pyro_dropout._inference.running import Run
+from pyro_dropout._variational.lbfgs import LBFGS, flatten, load
+from pyro_dropout._variational.problem import Problem
+from pyro_dropout._variational.rows import Rows
+from pyro_dropout._variational.running import Run
 from pyro_dropout.datasets import make_maeda
 from pyro_dropout.guides import FORGuide
 

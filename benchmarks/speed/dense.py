@@ -15,8 +15,8 @@ from benchmarks.networks_peer import GridMCDropout
 from benchmarks.speed import peers
 from benchmarks.speed.measuring import Row, held_out_loss, measure, megabytes
 from pyro_dropout import GLM, DropoutClassifier, DropoutRegressor
-from pyro_dropout._inference.problem import Problem
-from pyro_dropout._inference.rows import Rows
+from pyro_dropout._variational.problem import Problem
+from pyro_dropout._variational.rows import Rows
 from pyro_dropout.datasets import make_maeda
 from pyro_dropout.guides import FORGuide
 

@@ -6,10 +6,10 @@ import pandas as pd
 
 from pyro_dropout._cli.messages import one_line
 from pyro_dropout._core.words import count, listing, quote
-from pyro_dropout._ensemble import findings as found
-from pyro_dropout._ensemble.fitted import TableFit
+from pyro_dropout._encoding.encoding import CLUSTER
 from pyro_dropout._evaluation.table_curves import likely_shapes
-from pyro_dropout._tables.encoding import CLUSTER
+from pyro_dropout._regression import findings as found
+from pyro_dropout._regression.fitted import TableFit
 
 FEWEST_INPUTS = 5
 MOST_LINES = 30

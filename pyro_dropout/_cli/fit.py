@@ -156,7 +156,7 @@ def fit(
     )
 
     from pyro_dropout._cli.findings import findings
-    from pyro_dropout._ensemble.findings import notices
+    from pyro_dropout._regression.findings import notices
 
     model = estimator(**settings, **own, random_effects=clusters or None).fit(X, y, **per_row)
     extras = {

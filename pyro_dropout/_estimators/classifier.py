@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 
+from pyro_dropout._encoding.targets import class_labels
 from pyro_dropout._estimators.table import ATTRIBUTES, PARAMETERS, TableEstimator
-from pyro_dropout._tables.targets import class_labels
 
 
 class DropoutClassifier(ClassifierMixin, TableEstimator):

@@ -7,9 +7,9 @@ import numpy as np
 
 from pyro_dropout._core.checks import check_fraction
 from pyro_dropout._data.survival import concordance
-from pyro_dropout._ensemble.survival import risk, survival_curves
+from pyro_dropout._encoding.rows import read_weights
 from pyro_dropout._estimators.table import ATTRIBUTES, PARAMETERS, TableEstimator
-from pyro_dropout._tables.rows import read_weights
+from pyro_dropout._regression.survival import risk, survival_curves
 from pyro_dropout.likelihoods import Likelihood
 from pyro_dropout.likelihoods._hazard import Hazard
 

@@ -21,18 +21,18 @@ from pyro_dropout._core.checks import (
 from pyro_dropout._core.notices import warn
 from pyro_dropout._core.runtime import check_device, isolated, seed_of
 from pyro_dropout._data.workers import Workers
-from pyro_dropout._ensemble import findings, plain
-from pyro_dropout._ensemble.curves import reading
-from pyro_dropout._ensemble.fitted import TableFit
-from pyro_dropout._ensemble.linear import GUIDES
-from pyro_dropout._ensemble.network_start import Architecture
-from pyro_dropout._ensemble.storage import table_from_state, table_state
-from pyro_dropout._ensemble.table import Plan
+from pyro_dropout._encoding.checkpoints import with_checkpoints
+from pyro_dropout._encoding.encoder import Encoder
 from pyro_dropout._estimators.base import Estimator
 from pyro_dropout._evaluation.comparison import Part, clone_for_fold
 from pyro_dropout._evaluation.table_draws import UserData, to_arviz
-from pyro_dropout._tables.checkpoints import with_checkpoints
-from pyro_dropout._tables.encoder import Encoder
+from pyro_dropout._regression import findings, plain
+from pyro_dropout._regression.curves import reading
+from pyro_dropout._regression.fitted import TableFit
+from pyro_dropout._regression.linear import GUIDES
+from pyro_dropout._regression.network_start import Architecture
+from pyro_dropout._regression.storage import table_from_state, table_state
+from pyro_dropout._regression.table import Plan
 from pyro_dropout.likelihoods import Likelihood
 
 PARAMETERS = """effects : {"linear", "curves", "interactions"}

@@ -18,7 +18,7 @@ from pyro_dropout._core.checks import check_count
 from pyro_dropout._core.protocols import Prepares
 from pyro_dropout._core.runtime import isolated
 from pyro_dropout._data.design import as_tensor
-from pyro_dropout._inference.loop import fit
+from pyro_dropout._variational.loop import fit
 from pyro_dropout.likelihoods import Likelihood
 
 Rows = NDArray[np.intp]

@@ -11,9 +11,6 @@ from tqdm.auto import tqdm
 from pyro_dropout._core.checks import check_count
 from pyro_dropout._data.design import as_tensor
 from pyro_dropout._data.scaling import weighted_quantile
-from pyro_dropout._ensemble.findings import selected
-from pyro_dropout._ensemble.fitted import TableFit
-from pyro_dropout._ensemble.survival import risk, survival_curves
 from pyro_dropout._evaluation.comparison import Fold, Part, make_folds
 from pyro_dropout._evaluation.report.scores import (
     LEVELS,
@@ -24,6 +21,9 @@ from pyro_dropout._evaluation.report.scores import (
     ValueForecasts,
 )
 from pyro_dropout._evaluation.table_draws import UserData
+from pyro_dropout._regression.findings import selected
+from pyro_dropout._regression.fitted import TableFit
+from pyro_dropout._regression.survival import risk, survival_curves
 from pyro_dropout.likelihoods._registry import fresh
 
 FEWEST_ROWS = 10

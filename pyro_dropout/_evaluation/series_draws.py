@@ -9,13 +9,13 @@ import torch
 
 from pyro_dropout._core.runtime import isolated
 from pyro_dropout._data.dates import is_dated
-from pyro_dropout._inference.draws import Draws, draw_in_passes, join
-from pyro_dropout._inference.export import to_inference_data
 from pyro_dropout._series.findings import season_draws
 from pyro_dropout._series.reading import Run
 from pyro_dropout._series.seasons import place_names
 from pyro_dropout._series.system import System
 from pyro_dropout._series.training import fill, training_rows
+from pyro_dropout._variational.draws import Draws, draw_in_passes, join
+from pyro_dropout._variational.export import to_inference_data
 
 _MASK_AXES = {"edge": ["target", "source"], "target": ["target"], "source": ["source"]}
 

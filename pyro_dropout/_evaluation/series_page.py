@@ -23,7 +23,6 @@ from pyro_dropout._evaluation.report.series import (
     SeriesResults,
     ranked_edges,
 )
-from pyro_dropout._inference.draws import draw_in_passes, join
 from pyro_dropout._series.conditions import read_given
 from pyro_dropout._series.findings import season_draws, term_probabilities
 from pyro_dropout._series.fitted import NUM_PATHS, SeriesFit
@@ -31,6 +30,7 @@ from pyro_dropout._series.fitter import Fitter
 from pyro_dropout._series.mixture import Origin
 from pyro_dropout._series.reading import Run
 from pyro_dropout._series.seasons import place_names
+from pyro_dropout._variational.draws import draw_in_passes, join
 
 #: Draws behind each response and each held-out forecast on the page.
 DRAWS = 500

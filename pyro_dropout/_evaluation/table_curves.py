@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyro_dropout._ensemble.curves import reading
-from pyro_dropout._ensemble.fitted import TableFit
+from pyro_dropout._encoding.columns import as_table
 from pyro_dropout._evaluation.curve_words import describe_curve, describe_pair
-from pyro_dropout._tables.columns import as_table
+from pyro_dropout._regression.curves import reading
+from pyro_dropout._regression.fitted import TableFit
 
 #: So many curves are described, and so many pairs.
 _MOST = 12

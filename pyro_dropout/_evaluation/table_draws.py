@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 
 from pyro_dropout._data.design import as_tensor
-from pyro_dropout._ensemble.curves.reading import shape_prob
-from pyro_dropout._ensemble.draws import draw_mixture, prior_masks
-from pyro_dropout._ensemble.fitted import TableFit
+from pyro_dropout._encoding.columns import as_table
+from pyro_dropout._encoding.rows import per_row, read_weights
 from pyro_dropout._evaluation.comparison import Part
-from pyro_dropout._inference.draws import Draws
-from pyro_dropout._inference.export import to_inference_data
+from pyro_dropout._regression.curves.reading import shape_prob
+from pyro_dropout._regression.draws import draw_mixture, prior_masks
+from pyro_dropout._regression.fitted import TableFit
 from pyro_dropout._selection.joint import any_kept
-from pyro_dropout._tables.columns import as_table
-from pyro_dropout._tables.rows import per_row, read_weights
+from pyro_dropout._variational.draws import Draws
+from pyro_dropout._variational.export import to_inference_data
 
 MOST_BYTES = 8 * 10**9
 

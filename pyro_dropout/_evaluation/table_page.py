@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from pyro_dropout._data.design import as_tensor
-from pyro_dropout._ensemble import findings
-from pyro_dropout._ensemble.fitted import TableFit
+from pyro_dropout._encoding.encoding import ALWAYS, CLUSTER
 from pyro_dropout._evaluation.refits import Refitter, refit
 from pyro_dropout._evaluation.report.page import Training
 from pyro_dropout._evaluation.report.table import Choice, TableResults
 from pyro_dropout._evaluation.table_curves import likely_shapes
 from pyro_dropout._evaluation.table_draws import UserData, simulate
-from pyro_dropout._tables.encoding import ALWAYS, CLUSTER
+from pyro_dropout._regression import findings
+from pyro_dropout._regression.fitted import TableFit
 
 LEVEL = 0.95
 SIMULATIONS = 300

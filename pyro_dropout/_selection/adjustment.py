@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from pyro_dropout._inference.sampling.sampled import Sampled
-from pyro_dropout._inference.sampling.screen import MIN_CORRELATION, MOST_KEPT, StandIns
-from pyro_dropout._inference.sampling.working import Working
+from pyro_dropout._variational.sampling.sampled import Sampled
+from pyro_dropout._variational.sampling.screen import MIN_CORRELATION, MOST_KEPT, StandIns
+from pyro_dropout._variational.sampling.working import Working
 
 
 class Adjusted(NamedTuple):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import logit
 
-from pyro_dropout._inference.sampling.sampled import Sampled
+from pyro_dropout._variational.sampling.sampled import Sampled
 
 
 def chance(sampled: Sampled, clauses: list[np.ndarray]) -> float:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pyro_dropout._inference.sampling.sampled import Sampled
+from pyro_dropout._variational.sampling.sampled import Sampled
 
 #: A set with two members less correlated than this names no one signal.
 MIN_PURITY = 0.5

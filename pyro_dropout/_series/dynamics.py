@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from pyro_dropout._core.moments import Moments
-from pyro_dropout._inference.draws import draw_in_passes
 from pyro_dropout._layers.linear import MaskedLinear
 from pyro_dropout._models.var import VAR
 from pyro_dropout._models.var.model import with_networks
 from pyro_dropout._models.var.seasonal import SeasonalVAR
+from pyro_dropout._variational.draws import draw_in_passes
 
 #: A t has no mean once a log is undone, so no shock is drawn wider than this many scales.
 WIDEST_SHOCK = 6.0

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from pyro_dropout._core.notices import Notices
 from pyro_dropout._core.runtime import isolated
-from pyro_dropout._inference.posterior import Posterior
 from pyro_dropout._models.var import VAR
 from pyro_dropout._series import notices as about
 from pyro_dropout._series.findings import summarise, term_probabilities
@@ -23,6 +22,7 @@ from pyro_dropout._series.system import System
 from pyro_dropout._series.training import make_guide, train, training_rows
 from pyro_dropout._series.transforms import Transforms, asked_kinds
 from pyro_dropout._series.units import Units
+from pyro_dropout._variational.posterior import Posterior
 from pyro_dropout.guides import FixedGuide, MaskGuide, UORGuide
 
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from pyro_dropout._data.design import as_design
-from pyro_dropout._inference.forward import Forward
 from pyro_dropout._models.var import VAR
+from pyro_dropout._variational.forward import Forward
 from pyro_dropout.likelihoods._continuous import MIN_SCALE
 
 MOST_STEPS = 15

@@ -12,11 +12,6 @@ from torch import Tensor
 
 from pyro_dropout._core.means import trace_with_means
 from pyro_dropout._core.params import assign
-from pyro_dropout._inference.adam import STEP_SIZE, tenfold
-from pyro_dropout._inference.loop import fit
-from pyro_dropout._inference.posterior import Posterior
-from pyro_dropout._inference.recipe import Recipe
-from pyro_dropout._inference.recording import sharing
 from pyro_dropout._models.var import VAR
 from pyro_dropout._models.var.seasonal import SeasonalVAR
 from pyro_dropout._series.dynamics import Dynamics
@@ -24,6 +19,11 @@ from pyro_dropout._series.shocks import correlate
 from pyro_dropout._series.starts import start_from_selection
 from pyro_dropout._series.transforms import first_order
 from pyro_dropout._series.units import Standard
+from pyro_dropout._variational.adam import STEP_SIZE, tenfold
+from pyro_dropout._variational.loop import fit
+from pyro_dropout._variational.posterior import Posterior
+from pyro_dropout._variational.recipe import Recipe
+from pyro_dropout._variational.recording import sharing
 from pyro_dropout.guides import FixedGuide, FORGuide, UORGuide, VARGuide
 
 GUIDES = ("for", "uor", "fixed", "lag", "series", "product")

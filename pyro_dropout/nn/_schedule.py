@@ -9,7 +9,7 @@ import math
 
 from torch import Tensor
 
-from pyro_dropout._inference.adam import cosine
+from pyro_dropout._variational.adam import cosine
 
 #: The shares of a run at which the warm-up ends, and at which the units are chosen.
 WARM, CHOSEN = 0.2, 0.6

@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 
 from pyro_dropout._core.checks import check_count
 from pyro_dropout._core.notices import warn
-from pyro_dropout._inference.adam import BETAS, MAX_LOGIT
+from pyro_dropout._variational.adam import BETAS, MAX_LOGIT
 from pyro_dropout.nn._nests import Inputs, map_tensors
 from pyro_dropout.nn._schedule import LOGIT_BETAS, step_sizes
 

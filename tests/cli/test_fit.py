@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from pyro_dropout import DropoutClassifier, DropoutRegressor, load
-from pyro_dropout._ensemble import network_start
-from pyro_dropout._ensemble.network_start import recipe_for
+from pyro_dropout._regression import network_start
+from pyro_dropout._regression.network_start import recipe_for
 from tests.report.reading import Page
 
 FIT = ("fit", "data.csv", "--target", "Status")

@@ -9,12 +9,12 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from pyro_dropout._core.moments import Moments
-from pyro_dropout._ensemble.curves import screen
-from pyro_dropout._ensemble.curves.parts import log_factor
-from pyro_dropout._ensemble.joint import Joint
-from pyro_dropout._inference.sampling import prior
-from pyro_dropout._inference.sampling.certain import Certain
-from pyro_dropout._tables.shapes import learn_basis
+from pyro_dropout._encoding.shapes import learn_basis
+from pyro_dropout._regression.curves import screen
+from pyro_dropout._regression.curves.parts import log_factor
+from pyro_dropout._regression.joint import Joint
+from pyro_dropout._variational.sampling import prior
+from pyro_dropout._variational.sampling.certain import Certain
 from pyro_dropout.likelihoods import Normal
 
 

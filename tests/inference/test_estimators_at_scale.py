@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 
 from pyro_dropout import DropoutClassifier, DropoutRegressor, Stream, compare, load
 from pyro_dropout._data.design import streamed
-from pyro_dropout._inference.problem import Problem
-from pyro_dropout._tables import survey
+from pyro_dropout._encoding import survey
+from pyro_dropout._variational.problem import Problem
 
 
 @pytest.fixture(autouse=True)

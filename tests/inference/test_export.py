@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pyro_dropout._inference.draws import Draws
-from pyro_dropout._inference.export import to_inference_data
+from pyro_dropout._variational.draws import Draws
+from pyro_dropout._variational.export import to_inference_data
 from tests.arviz_versions import az, loo_elpd
 
 DRAWS, ROWS = 2000, 30
@@ -60,5 +60,5 @@ def test_compare_prefers_the_prior_that_allows_the_truth():
 
 
 def test_importing_the_module_leaves_arviz_unloaded():
-    code = "import sys, pyro_dropout._inference.export; sys.exit('arviz' in sys.modules)"
+    code = "import sys, pyro_dropout._variational.export; sys.exit('arviz' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -11,8 +11,8 @@ from scipy import stats
 from torch import nn
 
 from pyro_dropout import MaskedLinear, fit, likelihoods
-from pyro_dropout._inference import draws
-from pyro_dropout._inference.posterior import Posterior
+from pyro_dropout._variational import draws
+from pyro_dropout._variational.posterior import Posterior
 from pyro_dropout.guides import FixedGuide, FORGuide
 from tests import cases, oracle
 

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyro_dropout import GLM, MLP, fit
-from pyro_dropout._inference.problem import Problem
-from pyro_dropout._inference.recording import Recorded, record, recorder, sharing
-from pyro_dropout._inference.rows import Rows
+from pyro_dropout._variational.problem import Problem
+from pyro_dropout._variational.recording import Recorded, record, recorder, sharing
+from pyro_dropout._variational.rows import Rows
 from pyro_dropout.guides import FORGuide
 from tests.cases import LIKELIHOODS, make_glm, simulate
 

@@ -15,9 +15,9 @@ from torch import nn
 from pyro_dropout import MLP, FastELBO, MaskedLinear, fit
 from pyro_dropout._core.means import trace_with_means
 from pyro_dropout._core.params import assign
-from pyro_dropout._inference.posterior import Posterior
-from pyro_dropout._inference.problem import Problem
-from pyro_dropout._inference.rows import Rows
+from pyro_dropout._variational.posterior import Posterior
+from pyro_dropout._variational.problem import Problem
+from pyro_dropout._variational.rows import Rows
 from pyro_dropout.guides import FixedGuide, FORGuide, GroupGuide, UORGuide
 from pyro_dropout.likelihoods import Bernoulli
 

@@ -11,7 +11,7 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 
 from pyro_dropout import DropoutClassifier, DropoutRegressor, Stream, load
-from pyro_dropout._inference.adam import Adam
+from pyro_dropout._variational.adam import Adam
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -224,7 +224,7 @@ def test_a_faint_but_certain_effect_is_not_taken_for_a_collapse():
 
 def test_a_network_with_no_gain_is_reported_but_kept_if_its_predictions_vary(monkeypatch):
     # Real tables reach this state only in a narrow band of sizes, at about 30 rows.
-    monkeypatch.setattr("pyro_dropout._ensemble.network_start.Starts._baseline", lambda _: 1e4)
+    monkeypatch.setattr("pyro_dropout._regression.network_start.Starts._baseline", lambda _: 1e4)
     x = normal(100, 2)
     with pytest.warns(ConvergenceWarning, match="no better than a constant"):
         model = regressor(max_steps=300).fit(x, abs(x[:, 0]) + 0.2 * normal(100, seed=1))
@@ -259,7 +259,7 @@ def test_too_few_steps_are_reported():
 
 
 def test_divergence_from_every_start_says_what_to_change(monkeypatch):
-    monkeypatch.setattr("pyro_dropout._ensemble.network_start.STEP_SIZE", 1e6)
+    monkeypatch.setattr("pyro_dropout._regression.network_start.STEP_SIZE", 1e6)
     with pytest.raises(FloatingPointError, match=r"diverged from every start.*try"):
         regressor(guide="ensemble").fit(normal(20, 2), normal(20))
 

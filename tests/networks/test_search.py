@@ -7,8 +7,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyro_dropout._ensemble.network import _search
-from pyro_dropout._ensemble.network_start import recipe_for
+from pyro_dropout._regression.network import _search
+from pyro_dropout._regression.network_start import recipe_for
 
 
 class World:

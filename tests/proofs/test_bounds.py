@@ -9,7 +9,7 @@ from pyro.infer import TraceGraph_ELBO
 from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor, Ridge
 
 from pyro_dropout import FastELBO, fit
-from pyro_dropout._inference.elbo import without_hyperpriors
+from pyro_dropout._variational.elbo import without_hyperpriors
 from pyro_dropout.guides import FixedGuide, FORGuide
 from tests import cases, oracle
 

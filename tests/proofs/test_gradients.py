@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from pyro_dropout import FastELBO
 from pyro_dropout._core.masks import bernoulli_probs
-from pyro_dropout._inference.elbo import without_hyperpriors
+from pyro_dropout._variational.elbo import without_hyperpriors
 from pyro_dropout.guides import FixedGuide
 from pyro_dropout.likelihoods import Bernoulli
 from tests import cases

@@ -12,9 +12,9 @@ from scipy.stats import beta
 from statsmodels.api import OLS, add_constant
 
 from pyro_dropout import GLM, MLP, DropoutRegressor, Posterior, fit, sample_masks
-from pyro_dropout._inference.sampling import chains, prior
-from pyro_dropout._inference.sampling.screen import StandIns, screen
-from pyro_dropout._inference.sampling.working import Working
+from pyro_dropout._variational.sampling import chains, prior
+from pyro_dropout._variational.sampling.screen import StandIns, screen
+from pyro_dropout._variational.sampling.working import Working
 from pyro_dropout.guides import FixedGuide, FORGuide
 from tests.selection import exact
 

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_equal
 
 from pyro_dropout import GLM, DropoutClassifier, DropoutRegressor, Stream, compare, fit, load
-from pyro_dropout._tables.columns import Columns, as_table
+from pyro_dropout._encoding.columns import Columns, as_table
 from pyro_dropout.guides import FORGuide
 
 N = 60

@@ -7,8 +7,8 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
 from pyro_dropout._data.scaling import ColumnStatistics, weighted_median
-from pyro_dropout._tables.rows import canonical_rows
-from pyro_dropout._tables.scaling import UsedTerms
+from pyro_dropout._encoding.rows import canonical_rows
+from pyro_dropout._encoding.scaling import UsedTerms
 
 TABLES = arrays(float, (12, 3), elements=st.sampled_from([0.0, -0.0, 1.0, 2.0, -3.5]))
 WEIGHTS = arrays(float, 12, elements=st.integers(1, 4))

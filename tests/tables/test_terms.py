@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from pyro_dropout._data.scaling import dense
-from pyro_dropout._tables import columns
+from pyro_dropout._encoding import columns
 
 
 @given(st.lists(st.sampled_from(["number", "gaps", "category"]), min_size=1, max_size=5))

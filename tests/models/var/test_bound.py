@@ -6,7 +6,7 @@ from pyro.infer import TraceGraph_ELBO
 from torch.distributions import MultivariateNormal, Normal, kl_divergence
 
 from pyro_dropout import VAR, FastELBO
-from pyro_dropout._inference.elbo import without_hyperpriors
+from pyro_dropout._variational.elbo import without_hyperpriors
 from pyro_dropout.guides import FORGuide, VARGuide
 from tests.oracle import all_masks, mask_probs
 

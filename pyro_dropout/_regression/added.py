@@ -1,0 +1,88 @@
+"""What a row gets beside its terms: an offset, random effects, doubt and a noise of its own."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyro_dropout._core.moments import Moments
+from pyro_dropout._variational.nuisance import Clusters
+from pyro_dropout.likelihoods._observation import Observation
+
+
+@dataclass(frozen=True)
+class Random:
+    """The posterior of q random effects for k outputs, in the order of `Clusters.z`.
+
+    Attributes
+    ----------
+    covariance : list of arrays, shape (k, d, d)
+        Among the clusters of each grouping.
+    mean : array, shape (q, k)
+    doubt : list of arrays, shape (k, levels, d, d)
+        Each cluster's covariance, given all else.
+    lean : array, shape (k, q, c + 1), or None
+        How they move with the sampler's varying weights and the intercept. Where the clusters are
+        very many, those are known too well to matter.
+    """
+
+    covariance: list[np.ndarray]
+    mean: np.ndarray
+    doubt: list[np.ndarray]
+    lean: np.ndarray | None
+
+    def over(self, z: Any) -> Clusters:
+        return Clusters(z, [own.shape[1] for own in self.doubt], self.covariance)
+
+    def draw(self, moved: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Return departures from the mean, ``(draws, q, k)``, given those of the weights."""
+        parts = []
+        for own in self.doubt:
+            noise = rng.standard_normal((len(moved), *own.shape[:-1], 1))
+            parts.append((np.linalg.cholesky(own) @ noise).reshape(len(moved), len(own), -1))
+        drawn = np.concatenate(parts, axis=2).swapaxes(1, 2)
+        return drawn if self.lean is None else drawn + (self.lean @ moved.T).T
+
+
+@dataclass(frozen=True)
+class Added:
+    """By row and predictor: a shift, the variance of what is new, and a factor on the noise.
+
+    The shift holds the mean of any `random` effects, and `z` says which belong to each row.
+    """
+
+    mean: Tensor
+    var: Tensor
+    scale: Tensor | None = None
+    random: Random | None = None
+    z: Any = None
+
+    def __getitem__(self, rows: slice) -> Self:
+        parts = {name: getattr(self, name) for name in ("mean", "var", "scale", "z")}
+        return replace(
+            self, **{name: part[rows] for name, part in parts.items() if part is not None}
+        )
+
+    def lean(self) -> Tensor | None:
+        """Return how each row's shift moves with the weights, for `Sampled.predictor`."""
+        if self.random is None or self.random.lean is None:
+            return None
+        return self.mean.new_tensor(np.stack([self.z @ own for own in self.random.lean]))
+
+    def with_doubt(self) -> Self:
+        """Add the known clusters' own variance, for rows whose effects are not drawn."""
+        if self.random is None:
+            return self
+        clusters, by_output = self.random.over(self.z), zip(*self.random.doubt, strict=True)
+        known = np.column_stack([clusters.row_variance(list(own)) for own in by_output])
+        return replace(self, var=self.var + self.var.new_tensor(known))
+
+    def widen(self, fn: Observation) -> Observation:
+        f = fn.f + Moments(torch.zeros_like(self.var), self.var) if self.var.any() else fn.f
+        noise = fn.noise if self.scale is None else (fn.noise[0] * self.scale, *fn.noise[1:])
+        return Observation(fn.likelihood, f, noise)
+
+
+Offset = Tensor | Added | None

@@ -1,0 +1,175 @@
+"""The record of a table's fit, and its predictions in the user's units."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+import scipy.sparse
+import torch
+from scipy.special import logsumexp
+from torch import Tensor
+
+from pyro_dropout._core.notices import warn
+from pyro_dropout._data.design import Design, as_tensor
+from pyro_dropout._encoding.encoding import Encoding
+from pyro_dropout._regression.added import Added, Offset, Random
+from pyro_dropout._regression.curves.beyond import doubt, far_rows
+from pyro_dropout._regression.member import Member
+from pyro_dropout._regression.mixture import Mixture
+from pyro_dropout._regression.noise import Noise
+from pyro_dropout._selection.joint import by_parent
+from pyro_dropout._selection.result import Selection
+from pyro_dropout._variational.sampling.sampled import Sampled
+
+
+@dataclass(frozen=True)
+class TableFit:
+    """All that a fitted classifier or regressor holds.
+
+    Attributes
+    ----------
+    owner : str
+        The estimator's name, for errors.
+    members : list of Member
+        The first is the one that `model_` and `guide_` show.
+    refusal : str or None
+        Why the keep probabilities are no evidence about the inputs, if they are not.
+    extras : dict
+        How the command read the training file.
+    shift : array, shape (p + 1, k), or None
+        What is added to the members' weights, and last to their intercept, so that a column that is
+        always kept has its adjusted effect.
+    sizes : array, shape (n_shapes, k), or None in a model without curves
+        The standard deviation that each curve and pair gives to the predictor.
+    cautions : list of str
+        How the model seems not to suit the table.
+    random : Random or None
+    noise : Noise or None
+    """
+
+    owner: str
+    encoding: Encoding
+    members: list[Member]
+    selection: Selection
+    refusal: str | None
+    extras: dict[str, Any] = field(default_factory=dict)
+    shift: np.ndarray | None = None
+    sizes: Any = None
+    cautions: list[str] = field(default_factory=list)
+    random: Random | None = None
+    noise: Noise | None = None
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        return Mixture(self.members)
+
+    @cached_property
+    def keep_prob(self) -> np.ndarray:
+        return self.encoding.by_input(self.selection.keep_prob)
+
+    @cached_property
+    def sampled_inputs(self) -> Sampled | None:
+        """The draws of whether each input matters in any way."""
+        return self.selection.sampled and by_parent(self.selection.sampled, self.encoding.parents)
+
+    @property
+    def dense_weight(self) -> float:
+        return float(sum(m.weight for m in self.members if m.kind in ("dense", "dropout")))
+
+    @property
+    def converged(self) -> bool:
+        return all(member.posterior.converged for member in self.members)
+
+    def weights(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return a linear fit's mean weights ``(p, k)`` and intercepts, in the model's units."""
+        weights, bias = (part.cpu().numpy() for part in self.mixture.coefficients())
+        if self.shift is None:
+            return weights, bias
+        return weights + self.shift[:-1], bias + self.shift[-1]
+
+    def coefficients(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return a linear fit's slopes ``(k, n_terms)`` and intercepts ``(k,)``."""
+        weights, bias = self.weights()
+        slopes = self.encoding.slopes(weights)
+        return slopes.T, self.encoding.intercepts(slopes, bias)
+
+    def rows(self, X: Any, offset: Any = None, *, as_new: bool = False) -> tuple[Design, Offset]:
+        """Return rows and their offset as the members take them. `as_new` forgets all clusters."""
+        encoding, device = self.encoding, next(self.members[0].model.parameters()).device
+        cells = encoding.cells(X, self.owner)
+        warn(far_rows(encoding, cells, self.keep_prob))
+        x, z = encoding.design(cells).to(device), None
+        var = centre = np.zeros((len(x), encoding.target.likelihood.n_outputs))
+        if self.sizes is not None:
+            var = doubt(encoding, cells, self.weights()[0], self.sizes)
+            if encoding.target.likelihood.link == "log":  # E[y] stays as it was.
+                centre = -var / 2
+        if self.random is not None:
+            parts, found = [], encoding.memberships(X, cells)
+            for grouping, among, (codes, factors) in zip(
+                encoding.groupings, self.random.covariance, found, strict=True
+            ):
+                codes = np.full_like(codes, -1) if as_new else codes
+                parts.append(grouping.design(codes, factors))
+                var = var + np.einsum("na,kab,nb,n->nk", factors, among, factors, codes < 0)
+            z = scipy.sparse.hstack(parts, format="csr")
+        added = self.added(x, encoding.offset(offset, len(x), device), z)
+        if not var.any():
+            return x, added
+        added = added if isinstance(added, Added) else self._plainly(x, added)
+        return x, replace(
+            added, mean=added.mean + added.mean.new_tensor(centre), var=added.var.new_tensor(var)
+        )
+
+    def added(self, x: Design, offset: Tensor | None, z: Any) -> Offset:
+        """Return all that is added to rows within the training range and its clusters."""
+        if self.shift is not None:
+            shift = as_tensor(self.shift).to(x.device)
+            offset = self._plainly(x, offset).mean + x.times(shift[:-1]) + shift[-1]
+        if self.random is None and self.noise is None:
+            return offset
+        added = self._plainly(x, offset)
+        if self.noise is not None:
+            added = replace(added, scale=self.noise.scale(self.mixture, x))
+        if self.random is None:
+            return added
+        mean = added.mean + added.mean.new_tensor(z @ self.random_mean)
+        return replace(added, mean=mean, random=self.random, z=z)
+
+    @cached_property
+    def random_mean(self) -> np.ndarray:
+        """The random effects that go with `weights`."""
+        random, sampled = cast(Random, self.random), cast(Sampled, self.selection.sampled)
+        if self.shift is None or random.lean is None:
+            return random.mean
+        return random.mean + np.einsum(
+            "kqc,ck->qk", random.lean, self.shift[[*sampled.varying, -1]]
+        )
+
+    def _plainly(self, x: Design, offset: Tensor | None) -> Added:
+        shape = len(x), self.encoding.target.likelihood.n_outputs
+        zeros = torch.zeros(shape, dtype=torch.float64, device=x.device)
+        return Added(zeros if offset is None else zeros + offset.reshape(len(x), -1), zeros)
+
+    def class_log_prob(self, X: Any) -> np.ndarray:
+        classes: Any = self.encoding.target.classes
+        log_prob = self.mixture.class_log_prob(*self.rows(X), len(classes)).cpu().numpy()
+        return log_prob - logsumexp(log_prob, axis=1, keepdims=True)
+
+    def mean(self, X: Any, offset: Any) -> np.ndarray:
+        """Return E[y], shaped ``(n_rows, k)``."""
+        mean = self.mixture.mean(*self.rows(X, offset))
+        return self.encoding.target.units.undo(mean.cpu().numpy())
+
+    def interval(self, X: Any, level: float, offset: Any) -> np.ndarray:
+        """Return the ends of central intervals for a new y, shaped ``(2, n_rows, k)``."""
+        x, offset = self.rows(X, offset)
+        ends = self.mixture.quantiles(x, [(1 - level) / 2, (1 + level) / 2], offset)
+        return self.encoding.target.units.undo(ends)
+
+    def log_density(self, X: Any, y: Any, offset: Any) -> np.ndarray:
+        (x, offset), target = self.rows(X, offset), self.encoding.target
+        outcomes = as_tensor(target.to_model(target.read(y, len(x)))).to(x.device)
+        density = self.mixture.log_density(x, outcomes, offset)
+        return density.cpu().numpy() - np.log(target.units.scale).sum()
