@@ -11,9 +11,8 @@ from pyro import poutine
 from pyro.infer.autoguide import AutoGuide, AutoGuideList
 from torch import Tensor, nn
 
-from pyro_dropout._core.composition import Outputs
-from pyro_dropout._core.laws import MaskLaw
-from pyro_dropout._core.masks import MaskSite
+from pyro_dropout._core.masks import MaskLaw, MaskSite
+from pyro_dropout._core.means import Outputs
 from pyro_dropout._core.protocols import Curvature, DeclaresMasks
 from pyro_dropout._core.runtime import isolated
 from pyro_dropout.guides._control import Laws, Tangent

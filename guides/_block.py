@@ -7,8 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyro_dropout._core.laws import Mask, MaskLaw
-from pyro_dropout._core.masks import MaskSite
+from pyro_dropout._core.masks import Mask, MaskLaw, MaskSite
 from pyro_dropout._core.protocols import Curvature
 from pyro_dropout.guides._base import MaskGuide
 from pyro_dropout.guides._rates import as_keep_prob

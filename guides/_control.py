@@ -20,8 +20,7 @@ from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import prune_subsample_sites
 from torch import Tensor
 
-from pyro_dropout._core.laws import MaskLaw
-from pyro_dropout._core.masks import MaskSite, is_data
+from pyro_dropout._core.masks import MaskLaw, MaskSite, is_data
 from pyro_dropout._core.means import JointLaws
 
 Laws = Mapping[str, MaskLaw]

@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyro_dropout._core.laws import MaskLaw
-from pyro_dropout._core.masks import MaskSite
+from pyro_dropout._core.masks import MaskLaw, MaskSite
 from pyro_dropout._core.params import parts_of
 from pyro_dropout.guides._base import MaskGuide
 from pyro_dropout.guides._block import with_blocks

@@ -19,8 +19,7 @@ from pyro.poutine.scale_messenger import ScaleMessenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
-from pyro_dropout._core.laws import MaskLaw
-from pyro_dropout._core.masks import MaskSite, is_drawn
+from pyro_dropout._core.masks import MaskLaw, MaskSite, is_drawn
 from pyro_dropout._core.protocols import Call
 from pyro_dropout.guides._control import Control, Given, Laws, Tangent
 

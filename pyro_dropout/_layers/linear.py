@@ -9,9 +9,8 @@ from pyro import poutine
 from torch import Tensor, nn
 
 from pyro_dropout._core.checks import check_count
-from pyro_dropout._core.composition import layer_output
 from pyro_dropout._core.masks import MaskSite, penalise, sample_global, sample_mask
-from pyro_dropout._core.means import carries_variance, law_behind
+from pyro_dropout._core.means import carries_variance, law_behind, layer_output
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._core.params import ParamModule, assign
 from pyro_dropout._core.protocols import Curvature

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from pyro_dropout._core.laws import MaskLaw
+from pyro_dropout._core.masks import MaskLaw
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._data.design import Design
 from pyro_dropout._layers.groups import InputGroups

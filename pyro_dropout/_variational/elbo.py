@@ -12,9 +12,8 @@ from pyro.poutine.util import prune_subsample_sites
 from pyro.util import check_model_guide_match, check_site_shape, warn_if_nan
 from torch import Tensor
 
-from pyro_dropout._core.composition import Outputs, check_factorised
 from pyro_dropout._core.masks import is_data
-from pyro_dropout._core.means import trace_with_means
+from pyro_dropout._core.means import Outputs, check_factorised, trace_with_means
 
 
 class FastELBO(ELBO):

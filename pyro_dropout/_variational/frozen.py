@@ -7,8 +7,7 @@ import torch
 from pyro import poutine
 from torch import Tensor
 
-from pyro_dropout._core.laws import JointMask
-from pyro_dropout._core.masks import bernoulli_probs, is_drawn
+from pyro_dropout._core.masks import JointMask, bernoulli_probs, is_drawn
 from pyro_dropout._core.params import ParamModule, parts_of
 from pyro_dropout._core.protocols import Call, HasRates
 from pyro_dropout._core.runtime import isolated

@@ -15,9 +15,8 @@ from pyro.poutine.util import prune_subsample_sites
 from torch import Tensor
 
 from pyro_dropout._core.checks import check_choice, check_count
-from pyro_dropout._core.composition import Outputs
 from pyro_dropout._core.masks import is_data, is_drawn
-from pyro_dropout._core.means import DropVariance, trace_with_means
+from pyro_dropout._core.means import DropVariance, Outputs, trace_with_means
 from pyro_dropout._core.params import ReplayParams, parts_of
 from pyro_dropout._core.protocols import DeclaresMasks, HasRates, prepared
 from pyro_dropout._core.runtime import isolated

@@ -12,9 +12,8 @@ from pyro.util import check_model_guide_match
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from pyro_dropout._core.composition import Outputs, check_factorised
 from pyro_dropout._core.masks import is_data, is_drawn
-from pyro_dropout._core.means import trace_with_means
+from pyro_dropout._core.means import Outputs, check_factorised, trace_with_means
 from pyro_dropout._core.notices import warn
 from pyro_dropout._core.params import reset_parameters
 from pyro_dropout._core.protocols import (

@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pyro_dropout._core.laws import Mask, MaskLaw
-from pyro_dropout._core.masks import MaskSite
+from pyro_dropout._core.masks import Mask, MaskLaw, MaskSite
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._core.params import ParamModule, assign
 from pyro_dropout._data.design.base import sum_by
