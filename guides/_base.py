@@ -1,24 +1,29 @@
-"""The sampling that all families share."""
+"""What all families share: finding the masks, holding the rates, and sampling."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Self, cast
 
+import numpy as np
 import pyro
 import torch
 from pyro import poutine
 from pyro.infer.autoguide import AutoGuide, AutoGuideList
+from pyro.infer.tracegraph_elbo import TrackNonReparam
+from pyro.poutine.messenger import block_messengers
+from pyro.poutine.util import site_is_subsample
 from torch import Tensor, nn
 
-from pyro_dropout._core.masks import MaskLaw, MaskSite
+from pyro_dropout._core.masks import MaskLaw, MaskSite, bernoulli_probs
 from pyro_dropout._core.means import Outputs
+from pyro_dropout._core.params import ParamModule, assign
 from pyro_dropout._core.protocols import Curvature, DeclaresMasks
 from pyro_dropout._core.runtime import isolated
-from pyro_dropout.guides._control import Laws, Tangent
-from pyro_dropout.guides._rates import Rates
-from pyro_dropout.guides._sites import choose_masks, find_masks
-from pyro_dropout.guides._steering import Steering, beside, can_steer, sharing_costs
+from pyro_dropout.guides._control import Laws, Steering, Tangent, beside, sharing_costs
+
+#: Rates stepped as probabilities are clipped this far inside (0, 1), where the score is finite.
+MARGIN = 1e-3
 
 
 class MaskGuide(AutoGuide):
@@ -57,7 +62,7 @@ class MaskGuide(AutoGuide):
         self.init_keep_prob, self.baseline = init_keep_prob, baseline
         self.rates = Rates(logits)
         self.masks: dict[str, MaskSite] = {}
-        self._steering = Steering()
+        self._steering: Steering | None = None
         self._calls_checked: set[Any] = set()
         self._declared = isinstance(model, DeclaresMasks)
         if isinstance(model, DeclaresMasks):
@@ -87,7 +92,7 @@ class MaskGuide(AutoGuide):
 
     def reset_parameters(self) -> None:
         self._rates().reset_parameters()
-        self._steering = Steering()
+        self._steering = None
 
     def curvature(self) -> Curvature:
         """Return the Fisher information of each rate, summed over the masks that share it."""
@@ -106,11 +111,12 @@ class MaskGuide(AutoGuide):
             self._inspect_model(args, kwargs)
         plates = self._create_plates(*args, **kwargs)
         laws = self._laws()
-        if not can_steer(laws):
+        if not _can_steer(laws):
             return self._sample(laws, plates)
         with poutine.trace() as tracer:
             draws = self._sample(sharing_costs(laws), plates)
         tangent = Tangent(self.masks, laws)
+        self._steering = self._steering or Steering()
         self._steering(
             self._whole_model(), (args, kwargs), tangent, tracer.trace.nodes, self.baseline
         )
@@ -146,7 +152,7 @@ class MaskGuide(AutoGuide):
     def _law(self, site: MaskSite) -> MaskLaw:
         return MaskLaw(self._probs(site))
 
-    def _rates(self) -> Rates:
+    def _rates(self) -> "Rates":
         # Attribute access would have PyroModule register the rates again, under global names.
         return cast(Rates, self._modules["rates"])
 
@@ -154,7 +160,7 @@ class MaskGuide(AutoGuide):
         return self.site_keep_prob(site).expand(site.shape)
 
     def _adopt(self, masks: dict[str, MaskSite]) -> None:
-        self.masks = choose_masks(masks, self.sites)
+        self.masks = _choose_masks(masks, self.sites)
         with isolated(None), poutine.block():
             self.keep_prob()  # Creates the rates, and checks their arguments.
 
@@ -170,7 +176,7 @@ class MaskGuide(AutoGuide):
         with poutine.block(), Outputs() as outputs:
             trace = poutine.trace(self.model).get_trace(*args, **kwargs)
         outputs.check(trace)
-        found = find_masks(trace)
+        found = _find_masks(trace)
         if not self.masks:
             self._adopt(found)
         for name in self.masks.keys() - found.keys():
@@ -200,3 +206,103 @@ class MaskGuide(AutoGuide):
     def __getstate__(self) -> dict[str, Any]:
         # AutoGuide's own version takes the model away from the original.
         return {**vars(self), "master": None, "plates": {}}
+
+
+class Rates(ParamModule):
+    """Named tensors of keep probabilities, stored as logits or as probabilities."""
+
+    def __init__(self, logits: bool) -> None:
+        super().__init__("guide")
+        self.logits = logits
+        self.starts: dict[str, Tensor] = {}
+
+    def forward(self, key: str, site: MaskSite, shape: tuple[int, ...], start: Any) -> Tensor:
+        key = _attribute(key)
+        if key not in self.starts:
+            probs = as_keep_prob("init_keep_prob", start, site, shape)
+            if not ((probs > 0) & (probs < 1)).all():
+                raise ValueError("init_keep_prob must lie strictly between 0 and 1.")
+            self.starts[key] = probs.logit() if self.logits else probs
+            self.register_parameter(key, nn.Parameter(self.starts[key].expand(shape).clone()))
+        if self.logits:
+            # In single precision a rate that has rounded to 1 would have no gradient to return by.
+            logit = self.param(key)
+            return logit.double().sigmoid().to(logit.dtype)
+        getattr(self, key).data.clamp_(MARGIN, 1 - MARGIN)
+        return self.param(key).clone()  # A recording is quicker on memory that never changes.
+
+    def parameter(self, key: str) -> Tensor:
+        return getattr(self, _attribute(key))
+
+    def reset_parameters(self) -> None:
+        for key, start in self.starts.items():
+            assign(getattr(self, key), start)
+
+
+def _attribute(key: str) -> str:
+    return "rate_" + key.replace(".", "/")
+
+
+def as_keep_prob(name: str, value: Any, site: MaskSite, shape: tuple[int, ...]) -> Tensor:
+    """Read a number, an array of this shape, or a dict of those by site."""
+    if isinstance(value, dict):
+        if site.name not in value:
+            raise ValueError(f"{name} has no entry for the mask {site.name!r}.")
+        value = value[site.name]
+    try:
+        probs = value if isinstance(value, Tensor) else torch.tensor(np.array(value, dtype=float))
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be a number or an array of them; got {value!r}.") from None
+    if probs.dim() and probs.shape != shape:
+        raise ValueError(
+            f"{name} for {site.name!r} must be a number or shaped {shape}; "
+            f"got {tuple(probs.shape)}."
+        )
+    if not ((probs >= 0) & (probs <= 1)).all():
+        raise ValueError(f"{name} must lie between 0 and 1.")
+    return probs.detach().to(site.device, site.dtype, copy=True)
+
+
+def _find_masks(trace: Any) -> dict[str, MaskSite]:
+    """Return the latent Bernoulli sites."""
+    masks = {}
+    for name, site in trace.iter_stochastic_nodes():
+        probs = None if site_is_subsample(site) else bernoulli_probs(site["fn"])
+        if probs is not None:
+            masks[name] = MaskSite(
+                name,
+                tuple(probs.shape),
+                len(site["fn"].event_shape),
+                probs.dtype,
+                probs.device,
+                tuple(frame for frame in site["cond_indep_stack"] if frame.vectorized),
+            )
+    return masks
+
+
+def _choose_masks(masks: dict[str, MaskSite], names: Sequence[str] | None) -> dict[str, MaskSite]:
+    """Return the masks that a guide is to cover, refusing those that it cannot."""
+    for name in names or ():
+        if name not in masks:
+            raise ValueError(
+                f"{name!r} is not a latent Bernoulli site of the model; those are {list(masks)}."
+            )
+    chosen = {name: site for name, site in masks.items() if names is None or name in names}
+    if not chosen:
+        raise ValueError("The model has no latent Bernoulli site to use as a mask.")
+    for site in chosen.values():
+        for plate in site.plates:
+            if plate.full_size not in (None, plate.size):
+                raise ValueError(
+                    f"The mask {site.name!r} lies in the subsampled plate {plate.name!r}. "
+                    "A mask is global: sample it outside that plate, or leave it out of sites=."
+                )
+    return chosen
+
+
+def _can_steer(laws: Laws) -> bool:
+    """Whether ``TraceGraph_ELBO`` is about to take the gradient of these laws."""
+    if not any(law.keep.requires_grad for law in laws.values()) or torch.jit.is_tracing():
+        return False
+    with block_messengers(lambda handler: isinstance(handler, TrackNonReparam)) as found:
+        return bool(found)

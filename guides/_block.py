@@ -9,8 +9,7 @@ from torch import Tensor
 
 from pyro_dropout._core.masks import Mask, MaskLaw, MaskSite
 from pyro_dropout._core.protocols import Curvature
-from pyro_dropout.guides._base import MaskGuide
-from pyro_dropout.guides._rates import as_keep_prob
+from pyro_dropout.guides._base import MaskGuide, as_keep_prob
 
 #: A block of k masks has a rate for each of its 2^k states.
 MAX_SIZE = 10

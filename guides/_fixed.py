@@ -8,9 +8,8 @@ from torch import Tensor
 
 from pyro_dropout._core.masks import MaskLaw, MaskSite
 from pyro_dropout._core.params import parts_of
-from pyro_dropout.guides._base import MaskGuide
+from pyro_dropout.guides._base import MaskGuide, as_keep_prob
 from pyro_dropout.guides._block import with_blocks
-from pyro_dropout.guides._rates import as_keep_prob
 
 
 class FixedGuide(MaskGuide):

@@ -16,9 +16,13 @@ from pyro_dropout._core.params import ParamModule, assign
 from pyro_dropout._core.protocols import Curvature
 from pyro_dropout._core.provenance import Untracked
 from pyro_dropout._data.design import Design, as_design
-from pyro_dropout._layers.groups import InputGroups
 from pyro_dropout._layers.priors import UNMASKED_SCALE, KeepPrior, Slab, occam_cost, slab_floor
-from pyro_dropout._layers.variance import masked_products, output_covariance, with_dependence
+from pyro_dropout._layers.variance import (
+    InputGroups,
+    masked_products,
+    output_covariance,
+    with_dependence,
+)
 
 
 class MaskedLinear(ParamModule):
