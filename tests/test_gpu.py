@@ -29,7 +29,7 @@ from pyro_dropout import (
     sample_masks,
 )
 from pyro_dropout._data.workers import Workers
-from pyro_dropout._variational.placing import place
+from pyro_dropout._variational.rows import place
 from pyro_dropout.guides import FORGuide
 from tests.cases import FAMILIES, LIKELIHOODS, make_glm, make_guide, simulate
 from tests.nn.setting import convolutional, masked_with

@@ -14,9 +14,9 @@ from benchmarks.speed.sparse import documents
 from pyro_dropout import GLM, fit
 from pyro_dropout._data.design import SparseDesign
 from pyro_dropout._variational.lbfgs import LBFGS, flatten, load
+from pyro_dropout._variational.loop import Run
 from pyro_dropout._variational.problem import Problem
 from pyro_dropout._variational.rows import Rows
-from pyro_dropout._variational.running import Run
 from pyro_dropout.datasets import make_maeda
 from pyro_dropout.guides import FORGuide
 

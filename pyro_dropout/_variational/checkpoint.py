@@ -14,8 +14,8 @@ from pyro_dropout._core.params import parts_of
 from pyro_dropout._core.protocols import Prepares
 from pyro_dropout._core.runtime import isolated
 from pyro_dropout._variational.lbfgs import flatten, load
-from pyro_dropout._variational.placing import whole_size
 from pyro_dropout._variational.problem import Problem
+from pyro_dropout._variational.rows import values_of, whole_size
 from pyro_dropout._variational.sketch import same_sketch, sketch
 from pyro_dropout.likelihoods import Likelihood
 
@@ -44,7 +44,7 @@ class Checkpoint:
             **settings,
         }
         self.settings = {key: repr(value) for key, value in self.settings.items()}
-        self.data = sketch(problem.rows.call)
+        self.data = sketch(values_of(problem.rows.call))
         self.written = -math.inf  # The first step is saved, so that a bad path fails early.
 
     @property

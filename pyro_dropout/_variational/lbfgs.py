@@ -14,8 +14,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyro_dropout._variational.stopping import has_settled
-
 #: Longer memories were no quicker, and each pair is as large as the parameters.
 MEMORY = 6
 MAX_BACKTRACKS = 25
@@ -41,7 +39,6 @@ class LBFGS:
     """
 
     max_steps = 2_000
-    is_done = staticmethod(has_settled)
 
     def __init__(
         self,
@@ -85,6 +82,10 @@ class LBFGS:
             room, diagonal, natural = self._scales(point, gradient)
             torch.sub(natural, before, out=self.changes[row])
             yield loss
+
+    def is_done(self, losses: Sequence[float], tol: float) -> bool:
+        """Whether the last three steps gained next to nothing."""
+        return len(losses) > 3 and is_negligible(losses[-4] - losses[-1], losses[-1], tol)
 
     def _scales(self, point: Tensor, gradient: Tensor) -> tuple[Any, Tensor, Tensor]:
         """Return the longest steps allowed down and up, D, and g / D."""
@@ -161,3 +162,8 @@ def load(point: Tensor, params: Sequence[Tensor]) -> None:
     with torch.no_grad():
         for p, values in zip(params, point.split([p.numel() for p in params]), strict=True):
             p.copy_(values.view_as(p))
+
+
+def is_negligible(gain: float, loss: float, tol: float) -> bool:
+    # The loss is in nats and can pass through zero, so small losses get an absolute tolerance.
+    return gain < tol * max(abs(loss), 1000)

@@ -1,15 +1,18 @@
-"""The training data, whole or in parts."""
+"""The training data: put on a device and with each worker, and taken whole or in parts."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from pyro_dropout._core.protocols import Call
+from pyro_dropout._core.params import parts_of
+from pyro_dropout._core.protocols import Call, CountsRows, Prepares, prepared
 from pyro_dropout._data.design import DenseDesign, Design, SplitDesign, StreamedDesign, share
-from pyro_dropout._data.workers import Workers
+from pyro_dropout._data.workers import OTHER_DATA, Workers
+from pyro_dropout._variational.sketch import TOLERANCE, sketch
 
 
 class Rows:
@@ -22,13 +25,13 @@ class Rows:
     def __init__(
         self, call: Call, part_size: int | None = None, workers: Workers | None = None
     ) -> None:
-        self.call, self.part_size, self.workers = call, part_size, workers or Workers()
+        self.part_size, self.workers = part_size, workers or Workers()
         arrays = [value for value in values_of(call) if _has_rows(value)]
         self.n_rows = len(arrays[0]) if arrays else 0
         if arrays and isinstance(arrays[0], SplitDesign):
             self.part_size = arrays[0].part_size or part_size
             self.workers = workers or arrays[0].workers
-        self.call = shared_call(call, self.workers)
+        self.call = _shared_call(call, self.workers)
 
     @property
     def is_split(self) -> bool:
@@ -95,7 +98,7 @@ def map_call(function: Callable[[Any], Any], call: Call) -> Call:
     return tuple(map(function, call[0])), {key: function(v) for key, v in call[1].items()}
 
 
-def shared_call(call: Call, workers: Workers) -> Call:
+def _shared_call(call: Call, workers: Workers) -> Call:
     return map_call(lambda x: share(x, workers) if isinstance(x, Design) else x, call)
 
 
@@ -111,3 +114,62 @@ def _has_rows(value: Any) -> bool:
     return isinstance(value, Design) or (
         hasattr(value, "__array__") and getattr(value, "ndim", 0) > 0
     )
+
+
+def place(model: Any, guide: Any, call: Call, device: Any, distributed: bool) -> Rows:
+    """Check and convert the model's arguments."""
+    if device is not None:
+        for part in (model, guide):
+            if isinstance(part, nn.Module):
+                part.to(device)
+        device = torch.empty(0, device=device).device  # With its index, as tensors report it.
+    elif isinstance(model, Prepares) and isinstance(model, nn.Module):
+        device = next(model.parameters()).device
+    workers = Workers.join() if distributed else None
+    if workers is not None:
+        _check_same_size(call, workers)
+        call = _shared_call(call, workers)  # So that they share a stream's first pass too.
+    call = prepared(model, *map_call(_trainable, call))
+    if device is not None:
+        call = map_call(lambda x: x.to(device) if isinstance(x, (Design, Tensor)) else x, call)
+    return Rows(call, workers=workers)
+
+
+def _trainable(value: Any) -> Any:
+    """Autograd cannot save a tensor that was made under ``torch.inference_mode``."""
+    return value.clone() if isinstance(value, Tensor) and value.is_inference() else value
+
+
+def _check_same_size(call: Call, workers: Workers) -> None:
+    sizes = [size for value in values_of(call) for size in getattr(value, "shape", ())]
+    workers.check_same([sum(place * size for place, size in enumerate(sizes, 1))], OTHER_DATA)
+
+
+def check_same_rows(rows: Rows) -> None:
+    """Refuse workers that each brought their own rows, by the first few."""
+    if rows.workers.size > 1:
+        parts = sketch(values_of(rows.take(slice(0, min(rows.n_rows, 64)))))
+        totals = [float(abs(part).sum()) for part in parts if not isinstance(part, str)]
+        rows.workers.check_same(totals, OTHER_DATA, TOLERANCE)
+
+
+@contextmanager
+def whole_size(model: Any, rows: Rows, is_split: bool) -> Iterator[None]:
+    """Tell the model how many rows there are, for as long as it sees only some at a time."""
+    if not is_split:
+        yield
+        return
+    before = [(part, part.n_rows) for part in parts_of(model) if isinstance(part, CountsRows)]
+    if not before or not rows.n_rows:
+        raise ValueError(
+            "batch_size, streams and workers need tensors of rows, and a model with an n_rows "
+            "attribute, such as an nn.Module that holds a likelihood. Elsewhere, use "
+            "pyro.plate(subsample_size=...)."
+        )
+    try:
+        for part, _ in before:
+            part.n_rows = rows.n_rows
+        yield
+    finally:
+        for part, n_rows in before:
+            part.n_rows = n_rows

@@ -1,22 +1,21 @@
 """A few numbers that tell one data set from another, and that rounding hardly moves."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pyro_dropout._core.protocols import Call
 from pyro_dropout._data.design import Design
-from pyro_dropout._variational.rows import values_of
 
 #: Far above the rounding of a sum in single precision, and far below one changed cell's effect.
 TOLERANCE = 2e-5
 
 
-def sketch(call: Call) -> list[Any]:
+def sketch(values: Iterable[Any]) -> list[Any]:
     """For each argument, sum the rows under uneven weights, so that their order counts too."""
-    return [_sketch(value) for value in values_of(call)]
+    return [_sketch(value) for value in values]
 
 
 def _sketch(value: Any) -> Any:

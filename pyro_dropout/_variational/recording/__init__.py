@@ -25,10 +25,6 @@ MAX_RECORDINGS = 4
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
-class BranchChanged(Exception):
-    """A value that Python read during the recording is now different."""
-
-
 class Recorded:
     """A function from tensors to a list of tensors, which gets faster from its third call on.
 
@@ -44,16 +40,11 @@ class Recorded:
         self, function: Callable[..., Sequence[Tensor]], watched: Sequence[Tensor], *, enabled: bool
     ) -> None:
         self.function, self.watched = function, list(watched)
-        self.program: Callable[..., list[Tensor]] | None = None
+        self.program: Callable[..., list[Tensor] | None] | None = None
         is_on = enabled and os.environ.get("PYRO_DROPOUT_REPLAY") != "0"
         self.recordings_left = MAX_RECORDINGS if is_on else 0
         self.forms: list[Any] = []
         self.is_checked = False
-
-    def take_over(self, other: "Recorded") -> None:
-        """Start from the recording of a like function, on trial as a new one is."""
-        if self.recordings_left:
-            self.program, self.forms = other.program, other.forms
 
     def __call__(self, *args: Tensor) -> list[Tensor]:
         forms = [(arg.shape, arg.dtype) for arg in args]
@@ -61,14 +52,14 @@ class Recorded:
             try:
                 with torch.inference_mode():
                     results = self.program(*args, *self.watched)
-            except BranchChanged:
-                self.program = None
             except (RuntimeError, TypeError, ValueError):
                 if self.is_checked:
                     raise
                 self._reject()  # NumPy and torch disagree on a layout or an argument.
             else:
-                return results if self.is_checked else self._check(results, self._run(args))
+                if results is not None:
+                    return results if self.is_checked else self._check(results, self._run(args))
+                self.program = None  # A branch has changed.
         if self.program is not None or not self.recordings_left:
             return self._run(args)
         try:
@@ -126,8 +117,8 @@ def record(
     recorded, shelf = Recorded(function, watched, enabled=enabled), _SHELF.get()
     if shelf is not None:
         key = (name, *((tensor.shape, tensor.dtype) for tensor in watched))
-        if key in shelf:
-            recorded.take_over(shelf[key])
+        if key in shelf and recorded.recordings_left:  # It is on trial, as a new one is.
+            recorded.program, recorded.forms = shelf[key].program, shelf[key].forms
         shelf[key] = recorded
     return recorded
 
