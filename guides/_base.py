@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from pyro_dropout._core.masks import MaskLaw, MaskSite, bernoulli_probs
 from pyro_dropout._core.means import Outputs
-from pyro_dropout._core.params import ParamModule, assign
+from pyro_dropout._core.params import Restarting
 from pyro_dropout._core.protocols import Curvature, DeclaresMasks
 from pyro_dropout._core.runtime import isolated
 from pyro_dropout.guides._control import Laws, Steering, Tangent, beside, sharing_costs
@@ -208,22 +208,21 @@ class MaskGuide(AutoGuide):
         return {**vars(self), "master": None, "plates": {}}
 
 
-class Rates(ParamModule):
+class Rates(Restarting):
     """Named tensors of keep probabilities, stored as logits or as probabilities."""
 
     def __init__(self, logits: bool) -> None:
         super().__init__("guide")
         self.logits = logits
-        self.starts: dict[str, Tensor] = {}
 
     def forward(self, key: str, site: MaskSite, shape: tuple[int, ...], start: Any) -> Tensor:
         key = _attribute(key)
-        if key not in self.starts:
+        if key not in self._starts:
             probs = as_keep_prob("init_keep_prob", start, site, shape)
             if not ((probs > 0) & (probs < 1)).all():
                 raise ValueError("init_keep_prob must lie strictly between 0 and 1.")
-            self.starts[key] = probs.logit() if self.logits else probs
-            self.register_parameter(key, nn.Parameter(self.starts[key].expand(shape).clone()))
+            first = probs.logit() if self.logits else probs
+            self.register_parameter(key, nn.Parameter(first.expand(shape).clone()))
         if self.logits:
             # In single precision a rate that has rounded to 1 would have no gradient to return by.
             logit = self.param(key)
@@ -233,10 +232,6 @@ class Rates(ParamModule):
 
     def parameter(self, key: str) -> Tensor:
         return getattr(self, _attribute(key))
-
-    def reset_parameters(self) -> None:
-        for key, start in self.starts.items():
-            assign(getattr(self, key), start)
 
 
 def _attribute(key: str) -> str:

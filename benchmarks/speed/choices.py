@@ -12,8 +12,9 @@ import torch
 from benchmarks.speed.measuring import Row, measure
 from benchmarks.speed.sparse import documents
 from pyro_dropout import GLM, fit
+from pyro_dropout._core.params import flatten, load
 from pyro_dropout._data.design import SparseDesign
-from pyro_dropout._variational.lbfgs import LBFGS, flatten, load
+from pyro_dropout._variational.lbfgs import LBFGS
 from pyro_dropout._variational.loop import Run
 from pyro_dropout._variational.problem import Problem
 from pyro_dropout._variational.rows import Rows

@@ -1,7 +1,7 @@
 """Modules that own their parameters and still show them to Pyro as ``pyro.param``s."""
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -44,6 +44,24 @@ class ParamModule(nn.Module):
         for parameter in self.parameters():
             vars(parameter).pop("unconstrained", None)  # Pyro's weak reference cannot be pickled.
         return super().__getstate__()
+
+
+class Restarting(ParamModule):
+    """A module that is reset to the values that its parameters were made with."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._starts: dict[str, Tensor] = {}
+
+    def register_parameter(self, name: str, param: Any) -> None:
+        super().register_parameter(name, param)
+        if param is not None:
+            self._starts[name] = param.detach().clone()
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        for name, start in self._starts.items():
+            assign(getattr(self, name), start)
 
 
 def reset_parameters(owner: Any) -> None:
@@ -123,3 +141,15 @@ class _Weak:
 
     def __eq__(self, other: object) -> bool:
         return other is self or other is self.tensor()
+
+
+def flatten(tensors: Sequence[Tensor]) -> Tensor:
+    with torch.no_grad():
+        return torch.cat([tensor.reshape(-1) for tensor in tensors])
+
+
+def load(point: Tensor, params: Sequence[Tensor]) -> None:
+    """Undo `flatten`, into the parameters."""
+    with torch.no_grad():
+        for p, values in zip(params, point.split([p.numel() for p in params]), strict=True):
+            p.copy_(values.view_as(p))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pyro_dropout._core.masks import penalise
-from pyro_dropout._core.params import ParamModule, assign
+from pyro_dropout._core.params import ParamModule, Restarting, assign
 from pyro_dropout._core.protocols import Curvature
 
 #: Under complete separation tau would grow without end. In standardised units, 5 is ample.
@@ -17,7 +17,7 @@ MAX_SLAB_SCALE = 5.0
 UNMASKED_SCALE = 20.0
 
 
-class KeepPrior(ParamModule):
+class KeepPrior(Restarting):
     """The prior keep probability pi: given, or else learned under the weak prior pi^0.5 (1 - pi).
 
     Without that prior, pi is not identified when there is no signal.
@@ -45,9 +45,6 @@ class KeepPrior(ParamModule):
     @property
     def keeps_all(self) -> bool:
         return self.given is not None and bool((self.given == 1).all())
-
-    def reset_parameters(self) -> None:
-        self.start_at(0.5)
 
     def start_at(self, keep_prob: float) -> None:
         if self.given is None:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyro_dropout._variational.lbfgs import flatten
+from pyro_dropout._core.params import flatten
 
 STEP_SIZE = 0.03
 

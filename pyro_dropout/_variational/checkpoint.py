@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 
 from pyro_dropout._core import archive
-from pyro_dropout._core.params import parts_of
+from pyro_dropout._core.params import flatten, load, parts_of
 from pyro_dropout._core.protocols import Prepares
 from pyro_dropout._core.runtime import isolated
-from pyro_dropout._variational.lbfgs import flatten, load
 from pyro_dropout._variational.problem import Problem
 from pyro_dropout._variational.rows import values_of, whole_size
 from pyro_dropout._variational.sketch import same_sketch, sketch

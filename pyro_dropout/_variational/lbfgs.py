@@ -14,6 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyro_dropout._core.params import flatten, load
+
 #: Longer memories were no quicker, and each pair is as large as the parameters.
 MEMORY = 6
 MAX_BACKTRACKS = 25
@@ -150,18 +152,6 @@ class LBFGS:
         self.moves.copy_(state["moves"])
         self.changes.copy_(state["changes"])
         self.order = state["order"]
-
-
-def flatten(tensors: Sequence[Tensor]) -> Tensor:
-    with torch.no_grad():
-        return torch.cat([tensor.reshape(-1) for tensor in tensors])
-
-
-def load(point: Tensor, params: Sequence[Tensor]) -> None:
-    """Undo `flatten`, into the parameters."""
-    with torch.no_grad():
-        for p, values in zip(params, point.split([p.numel() for p in params]), strict=True):
-            p.copy_(values.view_as(p))
 
 
 def is_negligible(gain: float, loss: float, tol: float) -> bool:

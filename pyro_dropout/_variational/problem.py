@@ -15,7 +15,7 @@ from torch import Tensor
 from pyro_dropout._core.masks import is_data, is_drawn
 from pyro_dropout._core.means import Outputs, check_factorised, trace_with_means
 from pyro_dropout._core.notices import warn
-from pyro_dropout._core.params import reset_parameters
+from pyro_dropout._core.params import flatten, load, reset_parameters
 from pyro_dropout._core.protocols import (
     Call,
     Curvature,
@@ -28,7 +28,6 @@ from pyro_dropout._core.runtime import isolated
 from pyro_dropout._models.glm import GLM
 from pyro_dropout._models.var import VAR
 from pyro_dropout._variational.elbo import FastELBO, ScalePrior, without_hyperpriors
-from pyro_dropout._variational.lbfgs import flatten, load
 from pyro_dropout._variational.recording import Recorded, is_intercepted, record
 from pyro_dropout._variational.rows import Rows, tensors_of
 from pyro_dropout._variational.score import can_score, score_loss, uniforms

@@ -12,7 +12,7 @@ from torch import Tensor
 import pyro_dropout.likelihoods._derived as _derived
 from pyro_dropout._core.checks import check_choice, check_count
 from pyro_dropout._core.moments import Moments
-from pyro_dropout._core.params import ParamModule, assign
+from pyro_dropout._core.params import Restarting, assign
 from pyro_dropout._core.protocols import Curvature
 from pyro_dropout._data.design import as_tensor
 from pyro_dropout.likelihoods._observation import Observation
@@ -28,7 +28,7 @@ _FEW_POINTS, _NARROW = 4, 0.25
 CLASSES: dict[str, type["Likelihood"]] = {}
 
 
-class Likelihood(ParamModule):
+class Likelihood(Restarting):
     """The base of all likelihoods. A subclass states p(y | f); the base integrates over f.
 
     Calling a likelihood on a layer's output samples the site `name` inside the plate
@@ -122,7 +122,6 @@ class Likelihood(ParamModule):
         check_choice(f"{type(self).__name__}'s expectation", expectation, choices)
         self.n_outputs, self.n_rows = n_outputs, n_rows
         self.expectation, self.n_points = expectation, n_points
-        self._starts: dict[str, Tensor] = {}
         if type(self).information is Likelihood.information:
             # The typical f, and the information there as the data showed it at the start.
             self.register_buffer(
@@ -233,16 +232,6 @@ class Likelihood(ParamModule):
         return dict.fromkeys(self.parameters(), 2.0 * n_rows)
 
     # What the base makes of it.
-
-    def register_parameter(self, name: str, param: Any) -> None:
-        super().register_parameter(name, param)
-        if param is not None:
-            self._starts[name] = param.detach().clone()
-
-    def reset_parameters(self) -> None:
-        super().reset_parameters()
-        for name, start in self._starts.items():
-            assign(getattr(self, name), start)
 
     def _start(self, y: Tensor, weight: Tensor, offset: Tensor | None) -> Tensor:
         """Call `initialize`, and note what the derived `information` needs."""

@@ -28,10 +28,7 @@ class _LocationScale(Likelihood):
         return y.isfinite()
 
     def build(self) -> None:
-        self.log_scale = nn.Parameter(torch.empty(self.n_outputs))
-
-    def reset_parameters(self) -> None:
-        assign(self.log_scale, 0.0)
+        self.log_scale = nn.Parameter(torch.zeros(self.n_outputs))
 
     def scale(self) -> Tensor:
         """Return sigma."""
@@ -91,11 +88,7 @@ class StudentT(_LocationScale):
 
     def build(self) -> None:
         super().build()
-        self.raw_df = nn.Parameter(torch.empty(self.n_outputs))
-
-    def reset_parameters(self) -> None:
-        super().reset_parameters()
-        assign(self.raw_df, math.log(2 / 96))  # nu = 4
+        self.raw_df = nn.Parameter(torch.full((self.n_outputs,), math.log(2 / 96)))  # nu = 4
 
     def initialize(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
         # From the mean and the standard deviation, gross outliers would hide every input's effect.

@@ -91,10 +91,7 @@ class NegativeBinomial(_Counts):
 
     def build(self) -> None:
         super().build()
-        self.log_dispersion = nn.Parameter(torch.empty(self.n_outputs))
-
-    def reset_parameters(self) -> None:
-        assign(self.log_dispersion, 0.0)
+        self.log_dispersion = nn.Parameter(torch.zeros(self.n_outputs))
 
     def noise(self) -> tuple[Tensor, ...]:
         return (1 / (self.param("log_dispersion").exp() + 1 / MAX_CONCENTRATION),)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.distributions import biject_to
 
 from pyro_dropout._core.moments import Moments
-from pyro_dropout._core.params import assign
+from pyro_dropout._core.params import flatten, load
 
 #: From f to p(y | f).
 Given = Callable[[Tensor], Any]
@@ -111,13 +111,8 @@ def maximise(gain: Callable[[Tensor], Tensor], starts: Tensor, params: Sequence[
     intercept = starts[gains.argmax()].detach().clone().requires_grad_()
     leaves = [intercept, *params]
 
-    def put(flat: np.ndarray) -> None:
-        parts = intercept.new_tensor(flat).split([leaf.numel() for leaf in leaves])
-        for leaf, part in zip(leaves, parts, strict=True):
-            assign(leaf, part.view_as(leaf))
-
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        put(flat)
+        load(intercept.new_tensor(flat), leaves)
         with torch.enable_grad():
             value = -gain(intercept)
             slopes = torch.autograd.grad(value, leaves, materialize_grads=True)
@@ -126,10 +121,10 @@ def maximise(gain: Callable[[Tensor], Tensor], starts: Tensor, params: Sequence[
     first = _flat(leaves)
     # Where y is constant the noise would shrink without end.
     bounds = [(value - 15, value + 15) for value in first]
-    put(minimize(loss, first, jac=True, method="L-BFGS-B", bounds=bounds).x)
+    best = minimize(loss, first, jac=True, method="L-BFGS-B", bounds=bounds).x
+    load(intercept.new_tensor(best), leaves)
     return intercept.detach()
 
 
 def _flat(tensors: Sequence[Tensor]) -> np.ndarray:
-    flat = torch.cat([tensor.detach().double().flatten() for tensor in tensors])
-    return flat.nan_to_num(0, 0, 0).cpu().numpy()
+    return flatten(tensors).double().nan_to_num(0, 0, 0).cpu().numpy()

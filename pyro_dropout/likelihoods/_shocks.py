@@ -38,17 +38,11 @@ class Shocks(Likelihood):
         super().__init__(n_series)
 
     def build(self) -> None:
-        self.log_scale = nn.Parameter(torch.empty(self.n_outputs))
+        self.log_scale = nn.Parameter(torch.zeros(self.n_outputs))
         if self.correlated:
-            self.lower = nn.Parameter(torch.empty(self.n_outputs, self.n_outputs))
+            self.lower = nn.Parameter(torch.zeros(self.n_outputs, self.n_outputs))
         if self.heavy_tails:
-            self.raw_df = nn.Parameter(torch.empty(()))
-
-    def reset_parameters(self) -> None:
-        for parameter in self.parameters():
-            assign(parameter, 0.0)
-        if self.heavy_tails:
-            assign(self.raw_df, -3.0)
+            self.raw_df = nn.Parameter(torch.tensor(-3.0))
 
     def allows(self, y: Tensor) -> Tensor:
         return ~y.isinf()

@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyro_dropout import GLM, FastELBO, fit
+from pyro_dropout._core.params import flatten, load
 from pyro_dropout._variational.adam import BETAS, STEP_SIZE, Adam, cosine
 from pyro_dropout._variational.gradient_steps import Plateau
-from pyro_dropout._variational.lbfgs import LBFGS, MEMORY, flatten, load
+from pyro_dropout._variational.lbfgs import LBFGS, MEMORY
 from pyro_dropout.datasets import make_maeda
 from pyro_dropout.guides import FixedGuide, FORGuide
 from tests.cases import LIKELIHOODS, make_glm, simulate

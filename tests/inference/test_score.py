@@ -7,8 +7,8 @@ import torch
 from pyro import poutine
 
 from pyro_dropout import MLP, fit
+from pyro_dropout._core.params import flatten
 from pyro_dropout._variational.elbo import ScalePrior
-from pyro_dropout._variational.lbfgs import flatten
 from pyro_dropout._variational.score import score_loss, uniforms
 from pyro_dropout.guides import BlockGuide, FORGuide
 from tests.cases import make_glm, simulate

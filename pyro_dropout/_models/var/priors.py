@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
 from pyro_dropout._core.masks import penalise
-from pyro_dropout._core.params import ParamModule, assign
+from pyro_dropout._core.params import Restarting
 from pyro_dropout._core.protocols import Curvature
 from pyro_dropout._layers.priors import MAX_SLAB_SCALE
 
@@ -19,7 +19,7 @@ POWER_PRECISION = 4.0
 ABSENT_EDGES = 5.0
 
 
-class Profiles(ParamModule):
+class Profiles(Restarting):
     """Rows of ``level - power * log(lag) + offset[lag]``, all learned.
 
     The power has a log-normal prior around 1. The offsets, by which a season can stand out, are
@@ -28,15 +28,10 @@ class Profiles(ParamModule):
 
     def __init__(self, name: str, starts: list[float], lags: int, spread: float) -> None:
         super().__init__(name)
-        self.starts, self.spread = starts, spread
+        self.spread = spread
         self.level = nn.Parameter(torch.tensor(starts)[:, None])
         self.log_power = nn.Parameter(torch.zeros(len(starts), 1))
         self.offset = nn.Parameter(torch.zeros(len(starts), lags))
-
-    def reset_parameters(self) -> None:
-        assign(self.level, torch.tensor(self.starts)[:, None])
-        assign(self.log_power, 0.0)
-        assign(self.offset, 0.0)
 
     def forward(self) -> tuple[Tensor, Tensor]:
         """Return the profiles, shaped ``(rows, lags)``, and minus the log of their prior."""
@@ -58,7 +53,7 @@ class Profiles(ParamModule):
         return log_power.exp() * lags.log()
 
 
-class LagKeepPrior(ParamModule):
+class LagKeepPrior(Restarting):
     """The prior keep probability pi, whose log-odds follow a profile over the lags.
 
     Edge masks, ``(lags, target, source)``, have one profile on the diagonal and one off it. There
@@ -73,11 +68,6 @@ class LagKeepPrior(ParamModule):
         self.shape, by_edge = shape, len(shape) == 3
         self.odds = Profiles(f"{name}_odds", [0.0, -2.0] if by_edge else [0.0], shape[0], 1.0)
         self.source_effect = nn.Parameter(torch.zeros(shape[-1])) if by_edge else None
-
-    def reset_parameters(self) -> None:
-        super().reset_parameters()
-        if self.source_effect is not None:
-            assign(self.source_effect, 0.0)
 
     def forward(self) -> Tensor:
         """Return pi in the mask's shape, and charge the bound for the priors of its parts."""
