@@ -1,5 +1,6 @@
 """Gaussian summaries of a layer's output, and expectations under them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -9,6 +10,11 @@ import numpy as np
 import torch
 from pyro.poutine.runtime import effectful
 from torch import Tensor
+
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)
+#: Panel edges: in standard deviations from the mean, and in widths from the peak.
+_AROUND_MEAN = (1.5, 3.0, 4.5, 6.5, 9.0)
+_AROUND_PEAK = (1.25, 2.5, 4.5, 8.0, 16.0, 50.0, 200.0, 1000.0)
 
 
 @dataclass(frozen=True)
@@ -105,12 +111,13 @@ class Moments:
         points, weights = self.nodes(count)
         return torch.tensordot(weights, function(points), dims=1)
 
-    def joint_points(self, count: int) -> Tensor:
-        """Return equally weighted points, on a new first axis, that cover all outputs jointly."""
+    def joint_points(self, count: int) -> tuple[Tensor, Tensor]:
+        """Return points, on a new first axis, that cover all outputs jointly, and equal weights."""
         if self.var is None:
-            return self.mean[None]
+            return self.nodes(count)
         points = self.mean.new_tensor(_sobol_normal(count, self.mean.shape[-1]))
-        return self.perturb(points.reshape(len(points), *[1] * (self.mean.dim() - 1), -1))
+        points = self.perturb(points.reshape(len(points), *[1] * (self.mean.dim() - 1), -1))
+        return points, points.new_full((len(points),), 1 / len(points))
 
     def perturb(self, noise: Tensor) -> Tensor:
         """Turn standard normal noise, shaped ``(draws, ..., n_out)``, into outputs."""
@@ -143,3 +150,23 @@ def _sobol_normal(count: int, dimension: int) -> np.ndarray:
     values, vectors = np.linalg.eigh(half.T @ half / len(half))
     half = half @ (vectors / np.sqrt(values)) @ vectors.T
     return np.concatenate([half, -half])
+
+
+def panel_points(mean: Tensor, std: Tensor, peak: Tensor, width: Tensor) -> tuple[Tensor, Tensor]:
+    """Return points and log-weights, ``(n_points, n)``, for n integrals over N(mean, std^2).
+
+    Where that is wider than the likelihood, Gauss-Hermite points step over the peak of p(y | f), as
+    they do for large counts and far from the training data. Panels that shrink towards both the
+    Gaussian and the peak resolve both.
+    """
+    edges = torch.cat([_edges(mean, std, _AROUND_MEAN), _edges(peak, width, _AROUND_PEAK)])
+    edges = edges.sort(0).values
+    half = edges.diff(dim=0) / 2
+    nodes, weights = (mean.new_tensor(values)[:, None, None] for values in (_NODES, _WEIGHTS))
+    points = edges[:-1] + half * (1 + nodes)
+    log_weights = (weights * half / std).log() - 0.5 * ((points - mean) / std) ** 2
+    return points.flatten(0, 1), log_weights.flatten(0, 1) - 0.5 * math.log(2 * math.pi)
+
+
+def _edges(centre: Tensor, scale: Tensor, steps: tuple[float, ...]) -> Tensor:
+    return centre + scale * centre.new_tensor([0.0, *steps, *(-step for step in steps)])[:, None]

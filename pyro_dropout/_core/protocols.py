@@ -16,6 +16,9 @@ Call = tuple[tuple[Any, ...], dict[str, Any]]
 #: The diagonal curvature of the loss in each parameter; L-BFGS scales its steps by it.
 Curvature = dict[Tensor, Tensor | float]
 
+#: From the keep probabilities, by site, to that curvature.
+CurvatureAt = Callable[[Mapping[str, Tensor]], Curvature]
+
 
 @runtime_checkable
 class DeclaresMasks(Protocol):
@@ -42,7 +45,7 @@ class Initializes(Protocol):
 class HasCurvature(Protocol):
     """A model that, given its data, maps keep probabilities to the loss's curvature."""
 
-    def curvature(self, *args: Any, **kw: Any) -> Callable[[Mapping[str, Tensor]], Curvature]: ...
+    def curvature(self, *args: Any, **kwargs: Any) -> CurvatureAt: ...
 
 
 @runtime_checkable

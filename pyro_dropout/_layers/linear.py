@@ -169,7 +169,9 @@ class MaskedLinear(ParamModule):
                 inputs, noise_scale, sample_weight, hidden=isinstance(x, Moments)
             )
             if predicting:
-                weight = self._draw_weights(weight, log_scale, prior_var)
+                prior = dist.Normal(torch.zeros_like(weight), prior_var.sqrt()).to_event(2)
+                fitted = self._weight_law(weight, log_scale.exp())
+                weight = sample_global(f"{self.name}_weight", fitted, prior=prior)
             else:
                 cost = mask * occam_cost(weight, log_scale, prior_var)
                 penalise(f"{self.name}_occam", plain.give(cost.sum((-2, -1))))
@@ -217,10 +219,8 @@ class MaskedLinear(ParamModule):
             return torch.where(self.groups.index[:, None] < 0, wide, variance)
         return variance
 
-    def _draw_weights(self, weight: Tensor, log_scale: Tensor, prior_var: Tensor) -> Tensor:
-        fitted = dist.Normal(weight, log_scale.exp(), validate_args=False).to_event(2)
-        prior = dist.Normal(torch.zeros_like(weight), prior_var.sqrt()).to_event(2)
-        return sample_global(f"{self.name}_weight", fitted, prior=prior)
+    def _weight_law(self, weight: Tensor, scale: Tensor) -> Any:
+        return dist.Normal(weight, scale, validate_args=False).to_event(2)
 
     def _spread(
         self,

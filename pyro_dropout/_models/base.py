@@ -15,7 +15,10 @@ from pyro_dropout.likelihoods import Likelihood
 
 
 class TableModel(ParamModule):
-    """A model called as ``model(x, y=None, *, sample_weight=None, offset=None)``."""
+    """A model called as ``model(x, y=None, *, sample_weight=None, offset=None)``.
+
+    Its `initialize` and `curvature` take a prepared call, whose keywords they know as `rows`.
+    """
 
     likelihood: Likelihood
     n_features: int
@@ -69,7 +72,7 @@ class TableModel(ParamModule):
         return self.likelihood(f, y, sample_weight=sample_weight)
 
     def initial_intercept(
-        self, y: Tensor, sample_weight: Tensor | None, offset: Tensor | None
+        self, y: Tensor, sample_weight: Tensor | None = None, offset: Tensor | None = None
     ) -> Tensor:
         """Start the likelihood as if no input mattered, and return its intercepts."""
         weight = torch.ones(len(y)).to(y) if sample_weight is None else sample_weight

@@ -1,6 +1,6 @@
 """The generalised linear model under a mask."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 from pyro_dropout._core.masks import penalise
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._core.params import assign
-from pyro_dropout._core.protocols import Curvature
+from pyro_dropout._core.protocols import Curvature, CurvatureAt
 from pyro_dropout._data.design import Design
 from pyro_dropout._layers.linear import MaskedLinear
 from pyro_dropout._models.base import TableModel
@@ -147,16 +147,9 @@ class GLM(TableModel):
             precision = squares * self.likelihood.information() + 1 / prior_var
             assign(self.linear.log_scale, -0.5 * precision.log())
 
-    def curvature(
-        self,
-        x: Design,
-        y: Tensor,
-        *,
-        sample_weight: Tensor | None = None,
-        offset: Tensor | None = None,
-    ) -> Callable[[Mapping[str, Tensor]], Curvature]:
+    def curvature(self, x: Design, y: Tensor, **rows: Any) -> CurvatureAt:
         """Return a function from the keep probabilities to the loss's diagonal curvature."""
-        squares, total = self._sums(x, sample_weight)
+        squares, total = self._sums(x, rows.get("sample_weight"))
 
         def at(keep_prob: Mapping[str, Tensor]) -> Curvature:
             information = self.likelihood.information()

@@ -123,16 +123,9 @@ class MLP(TableModel):
         return last(h, noise_scale=self.likelihood.noise_scale() / strength)
 
     @torch.no_grad()
-    def initialize(
-        self,
-        x: Design,
-        y: Tensor,
-        *,
-        sample_weight: Tensor | None = None,
-        offset: Tensor | None = None,
-    ) -> None:
+    def initialize(self, x: Design, y: Tensor, **rows: Any) -> None:
         """Start the intercepts and the noise as if no input mattered."""
-        assign(self.layers[-1].bias, self.initial_intercept(y, sample_weight, offset))
+        assign(self.layers[-1].bias, self.initial_intercept(y, **rows))
 
     def reset_parameters(self) -> None:
         super().reset_parameters()

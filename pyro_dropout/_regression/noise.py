@@ -13,7 +13,7 @@ from pyro_dropout._encoding.task import Task
 from pyro_dropout._regression.added import Offset
 from pyro_dropout._regression.ensemble import fit_linear
 from pyro_dropout._regression.mixture import Mixture
-from pyro_dropout.likelihoods._spread import Spread
+from pyro_dropout.likelihoods._heteroscedastic import Spread
 
 _MOST_COLUMNS, _MOST_CELLS = 100, 20_000_000
 

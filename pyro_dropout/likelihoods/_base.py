@@ -11,12 +11,11 @@ from torch import Tensor
 
 import pyro_dropout.likelihoods._derived as _derived
 from pyro_dropout._core.checks import check_choice, check_count
-from pyro_dropout._core.moments import Moments
+from pyro_dropout._core.moments import Moments, panel_points
 from pyro_dropout._core.params import Restarting, assign
 from pyro_dropout._core.protocols import Curvature
 from pyro_dropout._data.design import as_tensor
 from pyro_dropout.likelihoods._observation import Observation
-from pyro_dropout.likelihoods._panels import panel_points
 
 #: Predictions are computed once, so they can afford more points than a training step.
 PREDICTION_POINTS = 48

@@ -116,8 +116,7 @@ class Categorical(Likelihood):
         return _own(y, f.mean) - logits.logsumexp(-1, keepdim=True) - penalty
 
     def points(self, f: Moments, count: int) -> tuple[Tensor, Tensor]:
-        points = f.joint_points(2 * count)
-        return points, points.new_full((len(points),), 1 / len(points))
+        return f.joint_points(2 * count)
 
     def predictive_log_density(self, y: Tensor, f: Moments, *noise: Tensor) -> Tensor:
         if self.expectation != "closed_form":

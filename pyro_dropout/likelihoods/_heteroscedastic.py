@@ -48,7 +48,7 @@ class Heteroscedastic(Likelihood):
 
     def closed_form(self, y: Tensor, f: Moments, *noise: Tensor) -> Tensor:
         location, log_scale = _halves(f)
-        return expected_normal((y - location.mean) ** 2 + location.variance(), log_scale)
+        return _expected_normal((y - location.mean) ** 2 + location.variance(), log_scale)
 
     def points(self, f: Moments, count: int) -> tuple[Tensor, Tensor]:
         (locations, weights), (log_scales, _) = (half.nodes(count) for half in _halves(f))
@@ -84,7 +84,7 @@ class Heteroscedastic(Likelihood):
         return 1.0  # Of the order of one row's information about g, whatever the noise.
 
 
-def expected_normal(squares: Tensor, log_scale: Moments) -> Tensor:
+def _expected_normal(squares: Tensor, log_scale: Moments) -> Tensor:
     """Return the expected Normal log-density of errors with these mean squares."""
     level = log_scale.mean.clamp(*LOG_SCALES)
     # The cap keeps a wild start, or a wild row, from overflowing.
@@ -96,3 +96,24 @@ def _halves(f: Moments) -> tuple[Moments, Moments]:
     means = f.mean.chunk(2, -1)
     variances = (None, None) if f.var is None else f.var.chunk(2, -1)
     return Moments(means[0], variances[0]), Moments(means[1], variances[1])
+
+
+class Spread(Likelihood):
+    """y ~ Normal(0, exp(f)): residuals, whose size is to be predicted."""
+
+    exact = True
+
+    def distribution(self, f: Tensor, *noise: Tensor) -> dist.Normal:
+        return dist.Normal(0 * f, f.clamp(*LOG_SCALES).exp(), validate_args=False)
+
+    def closed_form(self, y: Tensor, f: Moments, *noise: Tensor) -> Tensor:
+        return _expected_normal(y**2, f)
+
+    def allows(self, y: Tensor) -> Tensor:
+        return y.isfinite()
+
+    def initialize(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
+        return (weight * y**2).sum(0).sqrt().clamp(min=MIN_SCALE).log()
+
+    def information(self) -> float:
+        return 2.0

@@ -118,8 +118,7 @@ class Shocks(Likelihood):
         return f.mean
 
     def points(self, f: Moments, count: int) -> tuple[Tensor, Tensor]:
-        points = f.joint_points(count)
-        return points, points.new_full((len(points),), 1 / len(points))
+        return f.joint_points(count)
 
     def initialize(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
         y = y if offset is None else y - offset

@@ -1,14 +1,13 @@
-"""The layer that reads the lagged series."""
+"""A VAR's first layer, and the inputs of all its layers, which come in equal blocks."""
 
 from typing import Any
 
-import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from pyro_dropout._core.masks import penalise, sample_global
+from pyro_dropout._core.masks import penalise
 from pyro_dropout._core.protocols import Curvature
-from pyro_dropout._data.design import Design
+from pyro_dropout._data.design import DenseDesign, Design
 from pyro_dropout._layers.linear import MaskedLinear
 from pyro_dropout._layers.priors import UNMASKED_SCALE, KeepPrior, slab_floor
 from pyro_dropout._models.var.joint import JointWeights, joint_posterior
@@ -119,12 +118,10 @@ class LagLinear(MaskedLinear):
             self.slab_variance(noise_scale, len(x))[0],
         )
 
-    def _draw_weights(self, weight: Tensor, log_scale: Tensor, prior_var: Tensor) -> Tensor:
+    def _weight_law(self, weight: Tensor, scale: Tensor) -> Any:
         if self.joint_index is None or self.joint_factor is None:
-            return super()._draw_weights(weight, log_scale, prior_var)
-        fitted = JointWeights(weight, log_scale.exp(), self.joint_index, self.joint_factor)
-        prior = dist.Normal(torch.zeros_like(weight), prior_var.sqrt()).to_event(2)
-        return sample_global("z_weight", fitted, prior=prior)
+            return super()._weight_law(weight, scale)
+        return JointWeights(weight, scale, self.joint_index, self.joint_factor)
 
     def curvature(
         self, keep_prob: Tensor, squares: Tensor, n_rows: float, information: Tensor | float
@@ -136,3 +133,40 @@ class LagLinear(MaskedLinear):
         own = keep.diagonal(dim1=-2, dim2=-1).sum(-1)
         n_kept = torch.stack([own, keep.sum((-2, -1)) - own])
         return {**curvature, **self.lag_slab.curvature(2 * n_kept)}
+
+
+class LagDesign(DenseDesign):
+    """Lagged series. The masks that it shares cover equal runs of leading columns."""
+
+    def group_products(self, columns: Tensor, groups: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        # One product for each run spares the general method's (rows, inputs, outputs) array.
+        runs = (int(groups.max()) + 1, -1)
+        x = self.values[:, : len(columns)].unflatten(-1, runs).transpose(0, 1).to(a.dtype)
+        return ((x @ a.unflatten(-2, runs)) * (x @ b.unflatten(-2, runs))).sum(-3)
+
+    def _take(self, index: Tensor | slice) -> Design:
+        return LagDesign(self.values[index])
+
+
+class UnitDesign(DenseDesign):
+    """The units of one network for each series, in columns ordered (unit, series).
+
+    A layer sees one network's width. Its outputs, ordered likewise, read their own network only.
+    """
+
+    def __init__(self, values: Tensor, n_series: int) -> None:
+        super().__init__(values.unflatten(-1, (-1, n_series)))
+        self.shape = self.shape[:-1]
+
+    def times(self, weights: Tensor) -> Tensor:
+        return _by_series(self.values, weights)
+
+    def squares_times(self, weights: Tensor) -> Tensor:
+        return _by_series(self.squares, weights)
+
+
+def _by_series(units: Tensor, weights: Tensor) -> Tensor:
+    weights = weights.unflatten(-1, (-1, units.shape[-1]))
+    if weights.shape[-2] == 1:
+        return (units * weights.transpose(-3, -2)).sum(-2)
+    return torch.einsum("...nhd,...hud->...nud", units, weights).flatten(-2)

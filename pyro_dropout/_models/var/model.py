@@ -11,14 +11,13 @@ from torch import Tensor, nn
 from pyro_dropout._core.checks import check_choice, check_count
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._core.params import assign
-from pyro_dropout._core.protocols import Curvature
+from pyro_dropout._core.protocols import Curvature, CurvatureAt
 from pyro_dropout._data.design import DenseDesign, Design, as_tensor
 from pyro_dropout._layers.activations import activate
 from pyro_dropout._layers.linear import MaskedLinear
 from pyro_dropout._models.base import TableModel
 from pyro_dropout._models.mlp import layer_sizes
-from pyro_dropout._models.var.designs import LagDesign, UnitDesign
-from pyro_dropout._models.var.layer import LagLinear
+from pyro_dropout._models.var.layer import LagDesign, LagLinear, UnitDesign
 from pyro_dropout.likelihoods._shocks import HEAVY_TAILS, Shocks
 
 
@@ -162,14 +161,7 @@ class VAR(TableModel):
         return with_networks(f, later, size)
 
     @torch.no_grad()
-    def initialize(
-        self,
-        x: Design,
-        y: Tensor,
-        *,
-        sample_weight: Tensor | None = None,
-        offset: Tensor | None = None,
-    ) -> None:
+    def initialize(self, x: Design, y: Tensor, **rows: Any) -> None:
         """Start from each series' own AR(1), so that no near copy of its last value stands in."""
         size, layer = self.n_series, self.linear
         y = y.reshape(len(y), size)
@@ -181,40 +173,26 @@ class VAR(TableModel):
             # Units start at a size of about 1, and with little say.
             weight[:, size:] /= (x.column_squares() / len(x)).clamp(min=1).sqrt()
             assign(self.layers[-1].weight, 0.3 * self.layers[-1].weight)
-        self._start_at(weight, x, y, sample_weight, offset)
+        self._start_at(weight, x, y, **rows)
 
     @torch.no_grad()
-    def _start_at(
-        self,
-        weight: Tensor,
-        x: Design,
-        y: Tensor,
-        sample_weight: Tensor | None = None,
-        offset: Tensor | None = None,
-    ) -> None:
+    def _start_at(self, weight: Tensor, x: Design, y: Tensor, **rows: Any) -> None:
         """Take these weights for the first layer, with intercepts, noise and doubt to match."""
         size, layer = self.n_series, self.linear
         assign(layer.weight, weight)
         error = y.reshape(len(y), size) - x.times(weight[:, :size])
-        intercept = self.initial_intercept(error, sample_weight, offset)
+        intercept = self.initial_intercept(error, **rows)
         if layer.bias is not None:
             assign(layer.bias[:size], intercept)
         if self.occam:
             n_rows = self.n_rows or len(x)
-            precision = self._sums(x, sample_weight)[0] * self._information()
+            precision = self._sums(x, rows.get("sample_weight"))[0] * self._information()
             precision = precision + 1 / layer.slab_variance(self.likelihood.scales(), n_rows)[0]
             assign(layer.log_scale, -0.5 * precision.log())
 
-    def curvature(
-        self,
-        x: Design,
-        y: Tensor,
-        *,
-        sample_weight: Tensor | None = None,
-        offset: Tensor | None = None,
-    ) -> Callable[[Mapping[str, Tensor]], Curvature]:
+    def curvature(self, x: Design, y: Tensor, **rows: Any) -> CurvatureAt:
         """Return a function from the keep probabilities to the loss's diagonal curvature."""
-        squares, total = self._sums(x, sample_weight)
+        squares, total = self._sums(x, rows.get("sample_weight"))
 
         def at(keep_prob: Mapping[str, Tensor]) -> Curvature:
             curvature = self.linear.curvature(keep_prob["z"], squares, total, self._information())

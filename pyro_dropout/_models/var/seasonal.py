@@ -1,6 +1,6 @@
 """A trend and a season for each series, under masks of their own."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from pyro_dropout._core.masks import penalise
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._core.params import assign
-from pyro_dropout._core.protocols import Curvature
+from pyro_dropout._core.protocols import Curvature, CurvatureAt
 from pyro_dropout._data.design import DenseDesign, Design
 from pyro_dropout._layers.linear import MaskedLinear
 from pyro_dropout._layers.priors import slab_floor
@@ -137,9 +137,7 @@ class SeasonalVAR(VAR):
     def initialize(self, x: Design, y: Tensor, **rows: Any) -> None:
         super().initialize(self._split(x)[0], y, **rows)
 
-    def curvature(
-        self, x: Design, y: Tensor, **rows: Any
-    ) -> Callable[[Mapping[str, Tensor]], Curvature]:
+    def curvature(self, x: Design, y: Tensor, **rows: Any) -> CurvatureAt:
         lagged, terms = self._split(x)
         of_lags = super().curvature(lagged, y, **rows)
         sums = self._sums(terms, rows.get("sample_weight"))
