@@ -85,9 +85,8 @@ def concordance(y: np.ndarray, risk: np.ndarray, weight: np.ndarray) -> float:
     totals = np.bincount(later, weight)
     if not (pairs := events @ (totals.cumsum() - totals)[later]):
         return float("nan")
-    lead = (
-        0.0  # Of the concordant pairs over the discordant, by the first bit in which ranks differ.
-    )
+    # Of the concordant pairs over the discordant, by the first bit in which ranks differ.
+    lead = 0.0
     for bit in range(int(rank.max()).bit_length()):
         keys = (rank >> bit) * len(totals) + later
         order = np.argsort(keys)

@@ -10,23 +10,11 @@ from torch import Tensor
 from pyro_dropout._data.design.base import Design
 from pyro_dropout._data.design.dense import DenseDesign
 from pyro_dropout._data.design.sparse import SparseDesign
-from pyro_dropout._data.design.split import SharedDesign, SplitDesign
-from pyro_dropout._data.design.stream import Stream
+from pyro_dropout._data.design.split import SharedDesign
+from pyro_dropout._data.design.split import SplitDesign as SplitDesign
+from pyro_dropout._data.design.streamed import Stream as Stream
 from pyro_dropout._data.design.streamed import StreamedDesign
 from pyro_dropout._data.workers import Workers
-
-__all__ = [
-    "DenseDesign",
-    "Design",
-    "SharedDesign",
-    "SparseDesign",
-    "SplitDesign",
-    "Stream",
-    "StreamedDesign",
-    "as_design",
-    "as_tensor",
-    "share",
-]
 
 
 def as_tensor(values: Any) -> Tensor:

@@ -65,15 +65,12 @@ class Design(ABC):
         """Return the same matrix on a device."""
 
     @abstractmethod
-    def _take(self, index: Tensor | slice) -> "Design": ...
+    def rows(self, index: Tensor | slice) -> "Design":
+        """Return some rows."""
 
     @abstractmethod
     def first_bad_cell(self) -> tuple[int, int] | None:
         """Return the row and column of a NaN or an infinity, if there is one."""
-
-    def rows(self, index: Tensor | slice) -> "Design":
-        """Return some rows."""
-        return self._take(index)
 
     @abstractmethod
     def leading(self, count: int) -> "Design":
@@ -90,7 +87,7 @@ class Design(ABC):
         """Yield this worker's rows, so few at a time that `width` columns of them can be copied."""
         size = min(self.part_size or len(self), -(-_RUN_CELLS // width) if width else len(self))
         for span in self.workers.spans(len(self), size):
-            yield span, self._take(span)
+            yield span, self.rows(span)
 
     def stack(self, function: Callable[["Design"], Tensor], width: int = 0) -> Tensor:
         """Join what `function` makes of each part, shaped ``(..., rows, k)``, into all rows."""

@@ -94,7 +94,7 @@ class DenseDesign(Design):
     def to(self, device: torch.device) -> Design:
         return self if device == self.device else type(self)(self.values.to(device))
 
-    def _take(self, index: Tensor | slice) -> Design:
+    def rows(self, index: Tensor | slice) -> Design:
         part = DenseDesign(self.values[index])
         if isinstance(index, slice) and "squares" in vars(self):
             part.squares = self.squares[index]

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 import torch
-from pyro.ops.provenance import detach_provenance, get_provenance, track_provenance
 from torch import Tensor
 
 from pyro_dropout._data.design.base import Design, fold, sum_by, unfold
@@ -70,10 +69,8 @@ class SparseDesign(Design):
         return torch.from_numpy(np.require(values, dtype, ["C", "W"])).to(self.device)
 
     def _product(self, weights: Tensor, squared: bool) -> Tensor:
-        # TraceGraph_ELBO's record of which masks a cost depends on does not survive a Function.
         rows = fold(weights)
-        product = _Product.apply(detach_provenance(rows), self, squared)
-        product = track_provenance(product, get_provenance(rows))
+        product = _Product.apply(rows, self, squared)
         return unfold(product + (rows @ self._shift(squared).to(rows.dtype))[:, None], weights)
 
     def _shift(self, squared: bool) -> Tensor:
@@ -136,7 +133,7 @@ class SparseDesign(Design):
     def to(self, device: torch.device) -> Design:
         return self if device == self.device else SparseDesign(self.stored, self.centre, device)
 
-    def _take(self, index: Tensor | slice) -> Design:
+    def rows(self, index: Tensor | slice) -> Design:
         rows = index if isinstance(index, slice) else index.cpu().numpy()
         return SparseDesign(self.stored[rows], self.centre, self.device)
 

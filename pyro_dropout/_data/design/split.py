@@ -61,7 +61,7 @@ class SharedDesign(SplitDesign):
     def sample(self, rows: np.ndarray, index: Tensor) -> Tensor:
         return self.take(torch.tensor(rows)).columns(index)
 
-    def _take(self, index: Tensor | slice) -> Design:
+    def rows(self, index: Tensor | slice) -> Design:
         if not isinstance(index, slice):
             return self.take(index)
         if index == self.shard:

@@ -144,7 +144,7 @@ class LagDesign(DenseDesign):
         x = self.values[:, : len(columns)].unflatten(-1, runs).transpose(0, 1).to(a.dtype)
         return ((x @ a.unflatten(-2, runs)) * (x @ b.unflatten(-2, runs))).sum(-3)
 
-    def _take(self, index: Tensor | slice) -> Design:
+    def rows(self, index: Tensor | slice) -> Design:
         return LagDesign(self.values[index])
 
 
