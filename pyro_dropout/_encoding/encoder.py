@@ -1,7 +1,6 @@
 """From the user's X and y to a `Task`, for a table in memory and for a stream alike."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,7 @@ from pyro_dropout._data.scaling import Scaling, varies
 from pyro_dropout._data.workers import Workers
 from pyro_dropout._encoding.columns import as_table
 from pyro_dropout._encoding.encoding import ALWAYS, CLUSTER, NEVER, Encoding
-from pyro_dropout._encoding.extremes import find_extremes
-from pyro_dropout._encoding.groupings import learn_groupings
+from pyro_dropout._encoding.groupings import Grouping, learn_groupings
 from pyro_dropout._encoding.roles import Roles
 from pyro_dropout._encoding.rows import per_row, read_weights
 from pyro_dropout._encoding.scaling import UsedTerms
@@ -56,16 +54,14 @@ class Encoder:
         X = X if isinstance(X, Stream) else as_table(X)
         weight = read_weights(sample_weight, X.shape[0])
         target, outcomes = Target.learn(y, weight, self.likelihood, self.classifies)
-        groupings, codes = learn_groupings(self.random_effects, X, weight)
+        groupings: list[Grouping] = []
+        if self.random_effects is not None:
+            groupings, codes = learn_groupings(self.random_effects, X, weight)
+            outcomes = np.column_stack([outcomes, codes])
         aside = sorted({j for grouping in groupings for j in grouping.inputs})
-        outcomes = np.column_stack([outcomes, codes])
         if offset is not None:
             outcomes = np.column_stack([outcomes, per_row("offset", offset, len(weight))])
-        look = partial(survey, X, outcomes, weight, self.workers, aside)
-        table = look({})
-        if extremes := find_extremes(table, table.outcomes[:, : len(target.names)]):
-            table = look({position: usual for position, (usual, _) in extremes.items()})
-            _flag_extremes(table, {position: text for position, (_, text) in extremes.items()})
+        table = survey(X, outcomes, weight, self.workers, aside, len(target.names))
         columns, weight, counts = table.columns, table.weight, table.weight > 0
         columns.summarise(table.statistics)
         roles = Roles(columns)
@@ -196,16 +192,6 @@ def _implies_intercept(table: Survey) -> bool:
         name = columns.names[found[0]]
         warn(f"fit_intercept=False, but {name!r} is a constant or a category. {text}")
     return bool(found)
-
-
-def _flag_extremes(table: Survey, texts: dict[int, str]) -> None:
-    action = "It may be a code for a missing cell, and the median stands in for it."
-    for position, text in texts.items():
-        table.columns.notices.note(f"Has {text}. {action}", position)
-    position, text = next(iter(texts.items()))
-    others = f" (like {len(texts) - 1} more)" if len(texts) > 1 else ""
-    name = table.columns.names[position]
-    warn(f"Column {name!r}{others} has {text}. {action} If it is real, take logs or clip it.")
 
 
 def _without_redundant(

@@ -92,7 +92,7 @@ def learn_groupings(given: Any, X: Any, weight: np.ndarray) -> tuple[list[Groupi
 def _entries(given: Any, roles: Roles) -> dict[tuple[int, ...], list[int]]:
     if not isinstance(given, Mapping):
         is_one = isinstance(given, str) or not np.iterable(given)
-        names = [] if given is None else [given] if is_one else given
+        names = [given] if is_one else given
         given = {tuple(name) if isinstance(name, list) else name: () for name in names}
     labels, entries = roles.columns.labels or (), {}
     for name, slopes in given.items():
