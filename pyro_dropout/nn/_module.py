@@ -18,13 +18,12 @@ from pyro_dropout._core.notices import Notices, warn
 from pyro_dropout._core.params import ParamModule, assign
 from pyro_dropout._core.provenance import Untracked
 from pyro_dropout.guides import FORGuide, MaskGuide, UORGuide
-from pyro_dropout.nn._faults import changed, collapsed, leaning_on_noise
 from pyro_dropout.nn._law import WeightLaw
 from pyro_dropout.nn._nests import Inputs, as_inputs, stack
 from pyro_dropout.nn._passes import Pass, Way, refuse_outside_pass
-from pyro_dropout.nn._schedule import CHOSEN, penalty_weights, push
+from pyro_dropout.nn._probes import changed, collapsed, leaning_on_noise
 from pyro_dropout.nn._survey import check_precision, frozen_parts, read_directly, survey
-from pyro_dropout.nn._training import train
+from pyro_dropout.nn._training import CHOSEN, penalty_weights, push, train
 
 FAMILIES: dict[str, Any] = {"for": FORGuide, "uor": partial(UORGuide, per_site=True)}
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from pyro_dropout.nn._weight import MaskedWeight
+from pyro_dropout.nn._law import MaskedWeight
 
 #: What stands for a weight: its mean; one draw; or that, but for a draw of each row's output
 #: where a linear layer is given rows.
