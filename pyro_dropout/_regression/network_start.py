@@ -15,9 +15,8 @@ from pyro_dropout._data.design import DenseDesign, Design, SharedDesign
 from pyro_dropout._encoding.task import Task
 from pyro_dropout._models.mlp import MLP, layer_sizes
 from pyro_dropout._regression.member import Member
-from pyro_dropout._variational.adam import cosine
+from pyro_dropout._variational.adam import Recipe, cosine
 from pyro_dropout._variational.posterior import Posterior
-from pyro_dropout._variational.recipe import Recipe
 from pyro_dropout.guides import FixedGuide, FORGuide, MaskGuide, UORGuide
 from pyro_dropout.likelihoods import Likelihood
 from pyro_dropout.likelihoods._registry import fresh

@@ -19,10 +19,9 @@ from pyro_dropout._series.shocks import correlate
 from pyro_dropout._series.starts import start_from_selection
 from pyro_dropout._series.transforms import first_order
 from pyro_dropout._series.units import Standard
-from pyro_dropout._variational.adam import STEP_SIZE, tenfold
+from pyro_dropout._variational.adam import STEP_SIZE, Recipe, tenfold
 from pyro_dropout._variational.loop import fit
 from pyro_dropout._variational.posterior import Posterior
-from pyro_dropout._variational.recipe import Recipe
 from pyro_dropout._variational.recording import sharing
 from pyro_dropout.guides import FixedGuide, FORGuide, UORGuide, VARGuide
 
