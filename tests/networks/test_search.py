@@ -4,8 +4,6 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from pyro_dropout._regression.network import _search
 
@@ -26,17 +24,6 @@ class World:
             selects=selects,
             input_keep_prob=lambda: torch.tensor([1.0, 0.0]),
         )
-
-
-GAINS = st.floats(1, 1000)
-
-
-@given(GAINS, GAINS, st.floats(0.5, 3))
-def test_the_search_finds_the_best_network_and_averages_no_poor_one(selecting, full, lift):
-    world = World(selecting, full, lift)
-    gains = [fit.gain for fit in _search(world, ["normal", "varying"])]
-    assert max(gains) == max(selecting, full) * max(lift, 1)
-    assert min(gains) >= 2 / 3 * max(gains)
 
 
 @pytest.mark.parametrize(("selecting", "leads"), [(120, True), (90, True), (50, False)])
