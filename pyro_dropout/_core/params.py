@@ -55,7 +55,8 @@ class Restarting(ParamModule):
 
     def register_parameter(self, name: str, param: Any) -> None:
         super().register_parameter(name, param)
-        if param is not None:
+        # One that only takes another's place, as in load_state_dict(assign=True), is no new start.
+        if param is not None and getattr(self._starts.get(name), "shape", None) != param.shape:
             self._starts[name] = param.detach().clone()
 
     def reset_parameters(self) -> None:

@@ -109,3 +109,13 @@ def test_a_copied_posterior_predicts_the_same(clone, options):
     pyro.clear_param_store()
     for method in ("gaussian", "sample"):
         assert torch.equal(other.predict(x, method=method), posterior.predict(x, method=method))
+
+
+def test_a_reset_forgets_parameters_that_were_assigned_from_a_state_dict():
+    model = GLM(3, "student_t")
+    for part in (model, FORGuide(model)):
+        part.reset_parameters()
+        fresh = copy.deepcopy(part.state_dict())
+        part.load_state_dict({key: value + 1 for key, value in fresh.items()}, assign=True)
+        part.reset_parameters()
+        torch.testing.assert_close(part.state_dict(), fresh)
