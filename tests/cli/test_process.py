@@ -38,6 +38,12 @@ def test_help_and_mistakes_do_not_wait_for_torch(arguments, status, loaded, pyte
     assert len(done.stderr.splitlines()) == (status != 0)
 
 
+def test_an_empty_file_gets_one_line(pytestconfig):
+    command = [sys.executable, "-m", "pyro_dropout", "fit", "-", "--target=y"]
+    done = subprocess.run(command, input=b"", capture_output=True, cwd=pytestconfig.rootpath)
+    assert done.stderr.splitlines() == [b"Error: standard input is empty."]
+
+
 def test_the_help_and_the_manual_state_the_limits_that_hold(run, pytestconfig):
     manual = (pytestconfig.rootpath / "docs" / "command.md").read_text(encoding="utf-8")
     for text in (" ".join(run("fit", "--help").stdout.split()), manual):

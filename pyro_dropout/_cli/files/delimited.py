@@ -2,13 +2,13 @@
 
 import csv
 import io
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from math import inf
 
-from charset_normalizer import from_bytes
+from bs4 import UnicodeDammit
 
 from pyro_dropout._cli.files import options as limits
 from pyro_dropout._cli.files.numbers import is_number
@@ -16,10 +16,11 @@ from pyro_dropout._cli.files.options import ReadOptions, check_cells
 from pyro_dropout._cli.files.source import Row
 from pyro_dropout._core.notices import Notices
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-# Two in a row: a stray zero byte would pair with its neighbour as one character of UTF-16.
-_ASCII = re.compile(r"[\t\n\r -~]{2}")
+# Latin-1 takes any bytes, so the library never goes on to guess, or to replace letters.
+_ENCODINGS = ["utf-8", "cp1252", "latin-1"]
 _SAMPLE_LINES = 200
+
+logging.getLogger("bs4").addHandler(logging.NullHandler())  # It complains of an empty file.
 
 
 def text_rows(
@@ -70,9 +71,9 @@ def _check_size(data: bytes, name: str, separator: str | None) -> None:
 
 
 def _as_utf8(data: bytes, name: str, encoding: str | None, notices: Notices) -> bytes:
-    codec = encoding or _encoding(data)
+    codec = encoding or str(UnicodeDammit(data, user_encodings=_ENCODINGS).original_encoding)
     try:
-        text = data.decode(codec)
+        text = data.decode(encoding or codec.replace("latin-1", "utf-8"))
     except LookupError:
         raise ValueError(f"--encoding {codec!r} is not a known text encoding.") from None
     except UnicodeDecodeError as error:
@@ -81,24 +82,19 @@ def _as_utf8(data: bytes, name: str, encoding: str | None, notices: Notices) -> 
             f"{name}, line {line}: the text is not {encoding or 'utf-8, utf-16 or cp1252'}. "
             "Name its encoding with --encoding, or save it as UTF-8."
         ) from None
+    # Dropping the zeros of unmarked UTF-16 leaves Latin letters whole, and garbles any others.
+    is_unmarked = not encoding and re.search(r"([^\0]\0){3}", text[:10_000])
+    if is_unmarked and any(data[::2]) and any(data[1::2]):
+        raise ValueError(
+            f"{name} seems to be UTF-16 with no byte-order mark, or damaged. "
+            "Pass --encoding utf-16-le or utf-16-be, or save it as UTF-8."
+        )
     if codec == "cp1252" and not encoding:
         notices.note(
             "Read the file as Windows-1252, since it is not UTF-8. "
             "If letters look wrong, pass --encoding."
         )
     return text.lstrip("\ufeff").replace("\0", "").rstrip("\x1a").encode()
-
-
-def _encoding(data: bytes) -> str:
-    """Of the readings with some ASCII in them, the one that joins the most bytes into letters.
-
-    The library's threshold and ranking are made for prose: they refuse tables full of symbols, and
-    can put Windows-1252 or UTF-16 above valid UTF-8.
-    """
-    found = from_bytes(data, cp_isolation=_ENCODINGS, threshold=inf, preemptive_behaviour=False)
-    readings = (reading for match in found for reading in (match, *match.submatch))
-    lengths = {r.encoding: len(str(r)) for r in readings if r.bom or _ASCII.search(str(r))}
-    return min(lengths, key=lengths.__getitem__, default="utf_8")
 
 
 def _lines(data: bytes) -> Iterator[str]:

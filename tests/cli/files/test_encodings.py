@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from pyro_dropout._cli.files import read_table
 
-UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-32"]
 WESTERN = ["é", "Ã", "—", "½", "ÅÄÖ", "°C", "µg/m³", "€5", "™", "***", "#DIV/0!", "1.5"]
 OTHER = ["上海", "Москва", "ગુજરાત", "😀", "★★★", "Łódź"]
 
@@ -18,6 +18,18 @@ def test_tiny_and_messy_tables_keep_their_letters(tmp_path_factory, data, encodi
     path = tmp_path_factory.mktemp("text") / "t.csv"
     path.write_bytes(("x,y\n" + "".join(f"{cell},1\n" for cell in cells)).encode(encoding))
     assert read_table(path).cells("x") == cells
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("word", WESTERN + OTHER)
+def test_utf16_with_no_mark_is_read_or_asks_for_its_name(table, encoding, word):
+    data = f"x,y\n{word},1\n".encode(encoding)
+    assert table(data, encoding=encoding).cells("x") == [word]
+    if max(word) <= "\xff":
+        assert table(data).cells("x") == [word]
+    else:
+        with pytest.raises(ValueError, match="--encoding"):
+            table(data)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
