@@ -1,13 +1,17 @@
-"""What pandas notes in a Parquet file about its frame, beyond Arrow's own types."""
+"""What pandas notes in a Parquet file about its frame, beyond Arrow's own types.
+
+``to_pandas`` does not apply these notes to categories of numbers, and fails on them where the
+columns are labelled by categories or periods, as after a pivot.
+"""
 
 from typing import Any
+
+import pandas as pd
 
 
 def know_pandas_types() -> None:
     """Until pandas has set up its engine, Arrow reads periods as integers, intervals as records."""
-    from pandas.io.parquet import get_engine
-
-    get_engine("pyarrow")
+    pd.DataFrame().to_parquet(engine="pyarrow")
 
 
 def category_columns(schema: Any) -> list[str]:

@@ -1,23 +1,26 @@
 """A file's bytes, and its kind, which is judged by content and never by extension."""
 
+import bz2
+import gzip
 import io
 import lzma
 import os
+import re
 import sys
+import tarfile
 import zipfile
 import zlib
 from contextlib import suppress
 from importlib.util import find_spec
-from typing import IO, Literal
-
-from pandas.io.common import get_handle
+from typing import IO, Any, Literal
 
 from pyro_dropout._cli.files import options
 from pyro_dropout._core.checks import check_expansion
 
 Row = tuple[int, list[str]]  # its line in the file, and its cells
 
-_COMPRESSED = {b"\x1f\x8b": "gzip", b"BZh91AY": "bz2", b"\xfd7zXZ": "xz"}
+_COMPRESSED: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh[1-9]1AY": bz2, rb"\xfd7zXZ": lzma}
+_DAMAGE = zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old (.xls) or password-protected Office file",
     b"%PDF": "a PDF",
@@ -25,6 +28,7 @@ _OTHER_FORMATS = {
     b"\x93NUMPY": "a NumPy file",
     b"SQLite format": "a database",
 }
+_MOST_LAYERS = 3  # as of a workbook in a .tar.gz
 _ADVICE = "Save the table as CSV, .xlsx or Parquet."
 
 
@@ -37,24 +41,34 @@ def load(path: str, name: str) -> tuple[bytes, Literal["text", "excel", "parquet
             data = _bounded(file, name)
     packed = len(data)
     try:
-        for magic, method in _COMPRESSED.items():
-            if data.startswith(magic):
-                # A stream, where pandas' readers would expand it all before any limit applied.
-                opened = get_handle(io.BytesIO(data), "rb", compression=method, is_text=False)
-                data = _bounded(opened.handle, name, packed)
-        if data.startswith(b"PK\x03\x04"):
-            archive = zipfile.ZipFile(io.BytesIO(data))
-            options.check_bytes(_unpacked_size(archive), name, packed)
-            if "xl/workbook.xml" in archive.namelist():
-                return data, "excel"
-            data = _only_member(archive, name)
-    except (EOFError, OSError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as e:
+        for _ in range(_MOST_LAYERS):
+            packing, inside = io.BytesIO(data), None
+            if data.startswith(b"PK\x03\x04"):
+                archive = zipfile.ZipFile(packing)
+                options.check_bytes(_unpacked_size(archive), name, packed)
+                if workbook_parts(archive):
+                    return data, "excel"
+                inside = archive.open(_only_file(archive.namelist(), name))
+            elif data.startswith((b"ustar\0", b"ustar  \0"), 257):
+                tar = tarfile.TarFile(fileobj=packing)
+                inside = tar.extractfile(_only_file([m.name for m in tar if m.isfile()], name))
+            elif codec := next((c for m, c in _COMPRESSED.items() if re.match(m, data)), None):
+                inside = codec.open(packing)
+            if inside is None:
+                break
+            data = _bounded(inside, name, packed)
+    except (EOFError, OSError, RuntimeError, *_DAMAGE) as e:
         raise ValueError(f"{name} is truncated, damaged or encrypted: {e}") from e
     for magic, kind in _OTHER_FORMATS.items():
         if data.startswith(magic):
             raise ValueError(f"{name} is {kind}. {_ADVICE}")
     parquet = data.startswith(b"PAR1") and not data[4:5].decode("latin-1").isprintable()
     return data, "parquet" if parquet else "text"
+
+
+def workbook_parts(archive: zipfile.ZipFile) -> list[str]:
+    """The parts that may hold a workbook's settings, whose name need not be workbook.xml."""
+    return [part for part in archive.namelist() if re.fullmatch(r"xl/(?!shared)[^/]+\.xml", part)]
 
 
 def require(module: str, extra: str, name: str) -> None:
@@ -80,10 +94,11 @@ def _bounded(file: IO[bytes], name: str, packed: int = options.MAX_BYTES) -> byt
     return data.getvalue()
 
 
-def _only_member(archive: zipfile.ZipFile, name: str) -> bytes:
-    members = [m for m in archive.namelist() if not m.endswith("/") and "__MACOSX" not in m]
-    if members[:1] == ["manifest.json"]:
+def _only_file(members: list[str], name: str) -> str:
+    """macOS packs a hidden file of attributes beside each file."""
+    files = [member for member in members if not re.search(r"/$|__MACOSX|(^|/)\._", member)]
+    if files[:1] == ["manifest.json"]:
         raise ValueError(f"{name} is a saved model, where a table was expected.")
-    if len(members) != 1:
-        raise ValueError(f"{name} is a zip of {len(members)} files, and no workbook. {_ADVICE}")
-    return _bounded(archive.open(members[0]), name)
+    if len(files) != 1:
+        raise ValueError(f"{name} is an archive of {len(files)} files, and no workbook. {_ADVICE}")
+    return files[0]

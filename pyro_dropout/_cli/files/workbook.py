@@ -10,10 +10,8 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
-import pandas as pd
-
 from pyro_dropout._cli.files.options import ReadOptions, check_bytes
-from pyro_dropout._cli.files.source import Row, require
+from pyro_dropout._cli.files.source import Row, require, workbook_parts
 from pyro_dropout._cli.files.table import as_text
 from pyro_dropout._cli.files.text import fold
 from pyro_dropout._core.notices import Notices
@@ -60,9 +58,11 @@ def excel_rows(
 
 
 def _sheets(data: bytes, name: str, *, data_only: bool) -> dict[str, Any]:
+    from openpyxl import load_workbook
+
     with _reading(name):
-        settings = {"data_only": data_only}
-        book = pd.ExcelFile(io.BytesIO(data), engine="openpyxl", engine_kwargs=settings).book
+        file = io.BytesIO(data)
+        book = load_workbook(file, read_only=True, data_only=data_only, keep_links=False)
     for sheet in book.worksheets:
         sheet.reset_dimensions()  # some writers state a wrong size, which would cut the table
     return {sheet.title: sheet for sheet in book.worksheets}
@@ -74,7 +74,9 @@ def _watched(sheet: Any, data: bytes, name: str, formulas: Formulas) -> Iterator
     openpyxl gives results or formulas, so the second reading goes only as far as it is needed.
     """
     # A program that asks the spreadsheet to calculate on opening may write 0 for every result.
-    settings = zipfile.ZipFile(io.BytesIO(data)).read("xl/workbook.xml")
+    # openpyxl reports that it does wherever the file is silent.
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    settings = b"".join(map(archive.read, workbook_parts(archive)))
     no_result = (None, 0) if re.search(rb'fullCalcOnLoad="(1|true)"', settings) else (None,)
     written = None
     for number, cells in enumerate(sheet.iter_rows(), 1):

@@ -5,6 +5,7 @@ import csv
 import gzip
 import io
 import lzma
+import tarfile
 import zipfile
 
 import numpy as np
@@ -30,6 +31,16 @@ def zipped(text):
     out = io.BytesIO()
     with zipfile.ZipFile(out, "w") as archive:
         archive.writestr("table.csv", text)
+    return out.getvalue()
+
+
+def tarred(files, mode="w:gz", **options):
+    out = io.BytesIO()
+    with tarfile.open(fileobj=out, mode=mode, **options) as archive:
+        for name, content in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
     return out.getvalue()
 
 
@@ -71,6 +82,10 @@ FORMS = {
     "cr cr lf": CLEAN.replace("\n", "\r\r\n"),
     "gzip": gzip.compress(CLEAN.encode()),
     "bzip2": bz2.compress(CLEAN.encode()),
+    "bzip2 -1": bz2.compress(CLEAN.encode(), 1),
+    "tar": tarred({"t.csv": CLEAN.encode()}, "w", format=tarfile.GNU_FORMAT),
+    "tar.gz": tarred({"t.csv": CLEAN.encode()}),
+    "tar.gz from macOS": tarred({"a/._t.csv": b"\0\5\26\7", "a/t.csv": CLEAN.encode()}),
     "xz": lzma.compress(CLEAN.encode()),
     "zip": zipped(CLEAN),
     "title": "Survey, 2024\n\n" + CLEAN,
@@ -92,6 +107,8 @@ FORMS = {
     "R row names": TOP + "".join(f'\n"{i}",{r}' for i, r in enumerate(BODY.splitlines(), 1)),
     "parquet": pd.DataFrame(ROWS, columns=HEADER).to_parquet(),
     "excel": workbook(),
+    "excel in a zip": zipped(workbook()),
+    "excel in a tar.gz": tarred({"t.xlsx": workbook()}),
     "excel with a cover and margins": workbook(cover=True, startrow=2, startcol=1),
 }
 
@@ -138,6 +155,8 @@ def test_a_clean_file_needs_no_notice(table):
         ('a,b\n1,x\n2,"y\n3,z\n4,w\n', "line 3: a quote is never closed"),
         ("a,b\n1,2,5\n3,4,5\n6,7,5\n", "line . ?:"),
         (FORMS["gzip"][:-20], "truncated"),
+        (FORMS["tar"][:600], "truncated"),
+        (tarred({"a.csv": b"a\n1\n", "b.csv": b"b\n2\n"}), "an archive of 2 files"),
         (FORMS["excel"][:-200], "truncated"),
         (FORMS["parquet"][:-20], "truncated"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1", r"\.xls"),
@@ -175,6 +194,7 @@ def test_options_settle_what_cannot_be_inferred(table):
         ("id,a,b\nr1,NA,NA\nr2,1,2\nr3,3,4\nr4,,\n", None, 4),
         ("sales\n1,5\n2,25\n3\n", ["sales"], 3),
         ('say\tx\n"so\t1\nit goes"\t2\n"a" b\t3\n', ["say", "x"], 3),
+        ("food\n" + "a" * 251 + "mustard\n", ["food"], 1),  # where a tar file has "ustar"
         ("town\nSan Jose\nNew York\n", ["town"], 2),
         ("a,b,c\n1,2\n1,3\n1,2,3\n4,5\n", None, 4),
     ],

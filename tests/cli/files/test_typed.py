@@ -1,6 +1,7 @@
 """What a workbook or Parquet stores as a number or a date is never parsed."""
 
 import io
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -100,15 +101,24 @@ def test_a_few_such_formulas_are_missing_and_counted(table):
     assert "2 cells of 'half' as missing, the first on row 5: formulas" in read.notices.texts()[0]
 
 
+def with_main_part(data, part):
+    with zipfile.ZipFile(io.BytesIO(data)) as old, zipfile.ZipFile(out := io.BytesIO(), "w") as new:
+        for name in old.namelist():
+            content = old.read(name).replace(b"workbook.xml", part.encode())
+            new.writestr(name.replace("workbook.xml", part), content)
+    return out.getvalue()
+
+
+@pytest.mark.parametrize("part", ["workbook.xml", "workbook2.xml"])
 @pytest.mark.parametrize(("result", "named"), [(lambda i: 0, True), (lambda i: i % 3, False)])
-def test_a_writers_placeholder_of_zero_is_no_result(table, result, named):
+def test_a_writers_placeholder_of_zero_is_no_result(table, result, named, part):
     with xlsxwriter.Workbook(out := io.BytesIO()) as book:
         sheet = book.add_worksheet()
         sheet.write_row(0, 0, ["a", "rest"])
         for i in range(1, 20):
             sheet.write(i, 0, i)
             sheet.write_formula(i, 1, f"=MOD(A{i + 1},3)", value=result(i))
-    read = table(out.getvalue())
+    read = table(with_main_part(out.getvalue(), part))
     assert ("rest" in read.uncalculated) == named
     assert named or read.numbers("rest").tolist() == list(map(result, range(1, 20)))
 
@@ -149,6 +159,7 @@ def test_a_saved_frames_index_gives_the_dates(table, index):
     assert for_forecast(table(frame[::-1].to_parquet())).index.equals(index)
 
 
-def test_an_index_of_years_is_noted_and_not_stored(table):
-    frame = pd.DataFrame({"a": np.sin(np.arange(9))}, pd.RangeIndex(2008, 1999, -1, name="year"))
+@pytest.mark.parametrize("columns", [["a"], pd.CategoricalIndex(["a"])], ids=["plain", "pivoted"])
+def test_an_index_of_years_is_noted_and_not_stored(table, columns):
+    frame = pd.DataFrame(np.sin(np.arange(9)), pd.RangeIndex(2008, 1999, -1, name="year"), columns)
     assert for_forecast(table(frame.to_parquet())).index.year.tolist() == list(range(2000, 2009))
