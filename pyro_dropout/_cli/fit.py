@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pyro_dropout._cli import options
-from pyro_dropout._cli.messages import BadInput, on_terminal, say, show
-from pyro_dropout._cli.outcome import Outcome
+from pyro_dropout._cli.messages import BadInput, say, show
 
 if TYPE_CHECKING:
-    from pyro_dropout._cli.files import Examples, Table
+    from pyro_dropout._cli.files.examples import Examples
+    from pyro_dropout._cli.files.table import Table
 
 MOST_NOTICES = 10
 
@@ -108,7 +108,9 @@ def fit(
     Limits: 500 MB, 25 million cells (a category counts once for each level), 1,000 levels in a
     category and 100 classes.
     """
-    from pyro_dropout._cli import files
+    from pyro_dropout._cli.files.examples import for_fit, group_labels, per_row
+    from pyro_dropout._cli.files.write import write_csv
+    from pyro_dropout._cli.outcome import Outcome
 
     options.check_outputs([data], out=out, report=report, summary=summary)
     outcome = Outcome(task, likelihood, order, event, noise, exposure)
@@ -122,7 +124,7 @@ def fit(
     named = {"weight": weight, "exposure": exposure, "group": group, "event": event}
     roles = {role: table.find(name, f"--{role}") for role, name in named.items() if name}
     clusters = table.find_all(random, "--random")
-    examples = files.for_fit(
+    examples = for_fit(
         table,
         target,
         task=asked,
@@ -137,11 +139,10 @@ def fit(
         "hidden_layer_sizes": hidden,
         "always_keep": _inputs(table, examples, always_keep) or None,
         "random_state": seed,
-        "progress": on_terminal(),
     }
     estimator, y, own = outcome.read(table, examples, roles.get("event"))
-    per_row = options.per_row(table, roles.get("weight"), roles.get("exposure"))
-    groups = files.group_labels(table, roles["group"]) if group else None
+    keywords = per_row(table, roles.get("weight"), roles.get("exposure"))
+    groups = group_labels(table, roles["group"]) if group else None
     if group and roles["group"] not in clusters:
         clusters += _as_cluster(table, roles["group"], groups, bool(hidden))
     X = examples.X.assign(**{name: table.labels(name) for name in clusters})
@@ -158,7 +159,7 @@ def fit(
     from pyro_dropout._cli.findings import findings
     from pyro_dropout._regression.findings import notices
 
-    model = estimator(**settings, **own, random_effects=clusters or None).fit(X, y, **per_row)
+    model = estimator(**settings, **own, random_effects=clusters or None).fit(X, y, **keywords)
     extras = {
         "missing": list(reading["missing"]),
         "exposure": roles.get("exposure"),
@@ -172,11 +173,11 @@ def fit(
         model.save(out)
         say([f"Saved the model to {out}."])
     if summary:
-        files.write_csv(model.summary().reset_index(), summary)
+        write_csv(model.summary().reset_index(), summary)
         say([f"Wrote the summary to {summary}."])
     if report:
         notes = [f"The data are from {table.name}.", *table.notices.texts()]
-        model.report(X, y, report, cv=folds, groups=groups, fdr=fdr, notes=notes, **per_row)
+        model.report(X, y, report, cv=folds, groups=groups, fdr=fdr, notes=notes, **keywords)
         say([f"Wrote the report to {report}."])
     show(findings(model._fit_record, X, fdr, settings["always_keep"]) + "\n")
 

@@ -82,10 +82,6 @@ def working_on(path: str) -> None:
     click.get_current_context().meta[_FILE] = "standard input" if path == "-" else path
 
 
-def on_terminal() -> bool:
-    return sys.stderr.isatty()
-
-
 @contextmanager
 def _plain_errors(context: click.Context | None = None) -> Iterator[None]:
     try:

@@ -10,7 +10,7 @@ import click
 from pyro_dropout._cli.messages import BadInput, working_on
 
 if TYPE_CHECKING:
-    from pyro_dropout._cli.files import Table
+    from pyro_dropout._cli.files.table import Table
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -27,11 +27,6 @@ def columns(flag: str, help: str) -> Callable[[Command], Command]:
 def output(flag: str, help: str) -> Callable[[Command], Command]:
     kind = click.Path(dir_okay=False, writable=True, readable=False)
     return click.option(flag, type=kind, metavar="FILE", help=help)
-
-
-def count(flag: str, default: int, help: str) -> Callable[[Command], Command]:
-    kind = click.IntRange(1)
-    return click.option(flag, type=kind, default=default, show_default=True, metavar="N", help=help)
 
 
 def _share(context: click.Context, option: click.Parameter, value: float) -> float:
@@ -115,25 +110,12 @@ def reading(command: Command) -> Command:
 
 
 def read(path: str, decimal: str | None, **given: Any) -> "Table":
-    from pyro_dropout._cli.files import ReadOptions, read_table
+    from pyro_dropout._cli.files.layout import read_table
+    from pyro_dropout._cli.files.options import ReadOptions
 
     working_on(path)
     mark = decimal and {"point": ".", "comma": ","}[decimal]
     return read_table(path, ReadOptions(decimal=mark, **given))
-
-
-def per_row(table: "Table", weight: str | None, exposure: str | None) -> dict[str, Any]:
-    """The estimators' keywords for these columns."""
-    import numpy as np
-
-    from pyro_dropout._cli.files import amounts
-
-    keywords = {}
-    if weight:
-        keywords["sample_weight"] = amounts(table, weight, allow_zero=True)
-    if exposure:
-        keywords["offset"] = np.log(amounts(table, exposure, allow_zero=False))
-    return keywords
 
 
 def check_outputs(inputs: list[str], **outputs: str | None) -> None:

@@ -1,12 +1,18 @@
 """From `fit`'s options about the target to an estimator, its y and its likelihood."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
+import pandas as pd
+
+import pyro_dropout
+from pyro_dropout._cli.files.examples import Examples
+from pyro_dropout._cli.files.kinds import is_whole
+from pyro_dropout._cli.files.table import Table
+from pyro_dropout._cli.files.text import fold
 from pyro_dropout._cli.messages import BadInput
-
-if TYPE_CHECKING:
-    from pyro_dropout._cli.files import Examples, Table
+from pyro_dropout._data.survival import doubt_about_flag
 
 _EVENTS = {"1": 1, "true": 1, "yes": 1, "y": 1, "0": 0, "false": 0, "no": 0, "n": 0}
 
@@ -48,28 +54,22 @@ class Outcome:
             raise BadInput("--event takes no --likelihood, --exposure or --noise.")
         return next(iter(flags), None)
 
-    def read(self, table: "Table", examples: "Examples", event: str | None) -> tuple[Any, Any, Any]:
+    def read(self, table: Table, examples: Examples, event: str | None) -> tuple[Any, Any, Any]:
         """Return the estimator's class, y, and the arguments about it."""
-        import pyro_dropout
-
         if event:
             return pyro_dropout.DropoutSurvival, _times(table, examples.y, event), {}
         if examples.task == "regression":
             own = {"likelihood": self._for_values(table, examples.y), "noise": self.noise}
             return pyro_dropout.DropoutRegressor, examples.y, own
-        if not self.is_ordered:
-            own = {"likelihood": _kind(self.likelihood).key} if self.likelihood else {}
-            return pyro_dropout.DropoutClassifier, examples.y, own
-        own = {"likelihood": _kind(self.likelihood or "ordinal").key}
-        return pyro_dropout.DropoutClassifier, _ordered(table, examples.y, self.order), own
+        y = _ordered(table, examples.y, self.order) if self.is_ordered else examples.y
+        asked = self.likelihood or (self.order and "ordinal")
+        return pyro_dropout.DropoutClassifier, y, {"likelihood": _kind(asked).key} if asked else {}
 
-    def _for_values(self, table: "Table", y: Any) -> str:
+    def _for_values(self, table: Table, y: Any) -> str:
         import torch
 
-        from pyro_dropout._cli.files import roles
-
         asked, values = self.likelihood, y.to_numpy()
-        may_count = self.noise == "auto" and roles.looks_like_counts(values)
+        may_count = self.noise == "auto" and _looks_like_counts(values)
         if asked is None and (self.exposure or may_count):
             asked = "negative-binomial"
             table.note(f"Modelled {y.name!r} as counts; --likelihood chooses another model.")
@@ -80,8 +80,16 @@ class Outcome:
             )
             raise BadInput(f"--exposure is for counts: use --likelihood {choices}.")
         wanted = f"a {kind.outcome}: {asked} takes {kind.support}"
-        roles.require(table, str(y.name), kind().allows(torch.tensor(values)).numpy(), wanted)
+        table.require(str(y.name), kind().allows(torch.tensor(values)).numpy(), wanted)
         return str(kind.key)
+
+
+def _looks_like_counts(y: np.ndarray) -> bool:
+    """Whole numbers that pile up at zero. Ratings and ages are whole too, and are not counts."""
+    if y.min() != 0 or not is_whole(y):
+        return False
+    skewed = np.mean((y - y.mean()) ** 3) > 0.5 * y.std() ** 3
+    return bool(skewed and y.var() > 0.8 * y.mean())
 
 
 def _kinds() -> dict[str, Any]:
@@ -97,28 +105,18 @@ def _kind(name: str) -> Any:
     return kinds[name]
 
 
-def _times(table: "Table", y: Any, event: str) -> Any:
-    import pandas as pd
-
-    from pyro_dropout._cli.files import roles
-    from pyro_dropout._data.survival import doubt_about_flag
-
+def _times(table: Table, y: Any, event: str) -> Any:
     if doubt := doubt_about_flag(event):
         table.note(f"Warning: {doubt}")
     cells = pd.Series(table.cells(event)).str.lower().str.replace(r"[.,]0+$", "", regex=True)
     seen = cells.map(_EVENTS)
-    roles.require(table, event, seen.notna().to_numpy(), "1 for an event, or 0 if censored")
-    roles.require(table, str(y.name), y.to_numpy() >= 0, "a time, 0 or more")
+    table.require(event, seen.notna().to_numpy(), "1 for an event, or 0 if censored")
+    table.require(str(y.name), y.to_numpy() >= 0, "a time, 0 or more")
     # The estimator finds the time by its place, unless the names say otherwise.
     return pd.DataFrame({"time" if str(y.name).lower() == "event" else y.name: y, "event": seen})
 
 
-def _ordered(table: "Table", y: Any, order: str | None) -> Any:
-    import pandas as pd
-
-    from pyro_dropout._cli.files import roles
-    from pyro_dropout._cli.files.text import fold
-
+def _ordered(table: Table, y: Any, order: str | None) -> Any:
     levels = table.orders.get(str(y.name)) if order is None else order.split(",")
     if levels is None:
         numbers = pd.to_numeric(y, errors="coerce")
@@ -128,5 +126,5 @@ def _ordered(table: "Table", y: Any, order: str | None) -> Any:
     else:
         ranks = {fold(level.strip()): rank for rank, level in enumerate(levels)}
         places = y.astype(str).map(fold).map(ranks).to_numpy(float)
-        roles.require(table, str(y.name), ~pd.isna(places), "one of the levels in --order")
+        table.require(str(y.name), ~pd.isna(places), "one of the levels in --order")
     return y.astype(pd.CategoricalDtype(y.iloc[places.argsort()].unique(), ordered=True))

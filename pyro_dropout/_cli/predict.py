@@ -6,11 +6,12 @@ import click
 
 from pyro_dropout._cli import options
 from pyro_dropout._cli.messages import BadInput, say, working_on
+from pyro_dropout._core.words import count, quote
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from pyro_dropout._cli.files import Table
+    from pyro_dropout._cli.files.table import Table
 
 
 @click.command()
@@ -43,11 +44,11 @@ def predict(
     """
     import pandas as pd
 
-    from pyro_dropout._cli import files
+    from pyro_dropout._cli.files import examples, source, write
 
     options.check_outputs([model, data], out=out)
     working_on(model)
-    files.check_model(model)
+    source.check_model(model)
 
     from pyro_dropout import load
 
@@ -61,7 +62,7 @@ def predict(
     groupings, every = fitted._fit_record.encoding.groupings, fitted.columns_.names
     clusters = [every[j] for grouping in groupings for j in grouping.inputs]
     names = [name for name in every if name not in clusters]
-    X = files.for_predict(table, names, fitted.columns_.levels)
+    X = examples.for_predict(table, names, fitted.columns_.levels)
     for name in clusters:
         if (found := table.match(str(name))) is None:
             table.note(f"There is no column {name!r}, so the rows are taken to be new clusters.")
@@ -69,12 +70,12 @@ def predict(
     X = X[list(every)]
     if times and not hasattr(fitted, "predict_survival"):
         raise BadInput(f"--times is for survival, and {model} is another kind of model.")
-    copied = files.identifiers(table, names, keep)
+    copied = examples.identifiers(table, names, keep)
     if exposure and fitted._fit_record.encoding.target.likelihood.link != "log":
         raise BadInput(f"--exposure is for counts, and {model} is not a model of counts.")
     if exposure := exposure or remembered.get("exposure"):
         exposure = table.find(exposure, "the exposure of each count")
-    per_row = options.per_row(table, None, exposure)
+    per_row = examples.per_row(table, None, exposure)
     say([*_cautions(table, X, remembered.get("percentages", [])), *table.notices.texts()])
 
     if hasattr(fitted, "predict_survival"):
@@ -84,7 +85,7 @@ def predict(
     else:
         results = _values(fitted, X, level, per_row)
     copied = copied.rename(columns=lambda name: f"{name} (input)" if name in results else name)
-    files.write_csv(_lined_up(pd.concat([copied, results], axis=1), table), out)
+    write.write_csv(_lined_up(pd.concat([copied, results], axis=1), table), out)
 
 
 def _lined_up(rows: "pd.DataFrame", table: "Table") -> "pd.DataFrame":
@@ -96,8 +97,6 @@ def _lined_up(rows: "pd.DataFrame", table: "Table") -> "pd.DataFrame":
 
 
 def _cautions(table: "Table", X: "pd.DataFrame", percentages: list[str]) -> list[str]:
-    from pyro_dropout._core.words import count, quote
-
     cautions = [
         f"Warning: {quote(name)} held percentages in the fit, and has no % signs here, so "
         f"{largest:g} is read as {largest:.0%}."

@@ -19,7 +19,8 @@ from click.testing import CliRunner
 
 from pyro_dropout import DropoutClassifier, load
 from pyro_dropout._cli import main
-from pyro_dropout._cli.files import options, read_table
+from pyro_dropout._cli.files import options
+from pyro_dropout._cli.files.layout import read_table
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits and devices")
 

@@ -109,6 +109,24 @@ def identifiers(table: Table, inputs: Sequence[Hashable], keep: Sequence[str]) -
     return pd.DataFrame({name: table.cells(name) for name in names}, index=range(len(table)))
 
 
+def per_row(table: Table, weight: str | None, exposure: str | None) -> dict[str, np.ndarray]:
+    """The estimators' keywords for these columns."""
+    keywords = {}
+    if weight:
+        keywords["sample_weight"] = weights = table.numbers(weight)
+        table.require(weight, weights >= 0, "a number, 0 or more")
+    if exposure:
+        table.require(exposure, (sizes := table.numbers(exposure)) > 0, "a number above 0")
+        keywords["offset"] = np.log(sizes)
+    return keywords
+
+
+def group_labels(table: Table, name: str) -> np.ndarray:
+    labels = np.array(table.labels(name), dtype=object)
+    table.require(name, labels.astype(bool), "the name of a group")
+    return labels
+
+
 def _target(table: Table, name: str, task: str | None, exact: bool) -> tuple[Any, str, str]:
     _drop_rows(table, name, np.array([label is None for label in table.labels(name)]))
     if task == "regression":

@@ -70,6 +70,12 @@ class Table:
     def error(self, row: int, text: str) -> ValueError:
         return ValueError(f"{self.name}, {self.where(row)}: {text}")
 
+    def require(self, name: str, valid: np.ndarray, wanted: str) -> None:
+        """Name the first cell of a column that is not `valid`."""
+        for row in np.flatnonzero(~valid)[:1].tolist():
+            cell = quote(written) if (written := self.cells(name)[row]) else "empty"
+            raise self.error(row, f"{quote(name)} is {cell}, and must be {wanted}.")
+
     def note(self, text: str) -> None:
         self.notices.note(text)
 

@@ -1,6 +1,7 @@
 import pytest
 
-from pyro_dropout._cli.files import ReadOptions, read_table
+from pyro_dropout._cli.files.layout import read_table
+from pyro_dropout._cli.files.options import ReadOptions
 
 
 @pytest.fixture

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pyro_dropout._cli.files import for_fit, for_forecast
+from pyro_dropout._cli.files.examples import for_fit
+from pyro_dropout._cli.files.series import for_forecast
 from pyro_dropout._data.dates import on_the_clock
 from tests.cli.files.test_typed import excel
 

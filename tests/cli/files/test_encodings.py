@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyro_dropout._cli.files import read_table
+from pyro_dropout._cli.files.layout import read_table
 
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-32"]
 WESTERN = ["é", "Ã", "—", "½", "ÅÄÖ", "°C", "µg/m³", "€5", "™", "***", "#DIV/0!", "1.5"]

@@ -2,7 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pyro_dropout._cli.files import for_fit, for_predict, identifiers, options
+from pyro_dropout._cli.files import options
+from pyro_dropout._cli.files.examples import for_fit, for_predict, identifiers
 
 N = 60
 

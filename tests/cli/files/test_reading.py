@@ -14,7 +14,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyro_dropout._cli.files import ReadOptions, for_fit, options, read_table, source
+from pyro_dropout._cli.files import options, source
+from pyro_dropout._cli.files.examples import for_fit
+from pyro_dropout._cli.files.layout import read_table
+from pyro_dropout._cli.files.options import ReadOptions
 
 HEADER = ["Größe", "income", "town", "y"]
 ROWS = [[i / 8 - 1, 1000.5 + 731 * i, ["Köln", "St, Malo"][i % 2], i % 3 + 0.25] for i in range(14)]

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pyro_dropout._cli.files import for_forecast
+from pyro_dropout._cli.files.series import for_forecast
 
 MONTHS = pd.date_range("2020-01-01", periods=16, freq="MS")
 VALUES = np.sin(np.arange(16.0))

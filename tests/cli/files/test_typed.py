@@ -9,7 +9,9 @@ import pandas as pd
 import pytest
 import xlsxwriter
 
-from pyro_dropout._cli.files import for_fit, for_forecast, for_predict, numbers, options
+from pyro_dropout._cli.files import numbers, options
+from pyro_dropout._cli.files.examples import for_fit, for_predict
+from pyro_dropout._cli.files.series import for_forecast
 from pyro_dropout._data import date_text
 
 

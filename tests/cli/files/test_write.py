@@ -2,7 +2,7 @@ import csv
 
 import pandas as pd
 
-from pyro_dropout._cli.files import write_csv
+from pyro_dropout._cli.files.write import write_csv
 
 
 def test_formulas_stay_text_and_numbers_stay_numbers(tmp_path):
