@@ -83,7 +83,7 @@ def compare(
     if len({kind for kind in kinds.values() if kind is not None}) > 1:
         raise ValueError("Classifiers and regressors cannot be compared: their densities differ.")
     labels = np.asarray(y).ravel() if any(kinds.values()) else None
-    _check_no_gaps(y=y)
+    _check_no_gaps("y", y)
     folds = make_folds(len(y), cv, labels, groups, random_state)
     if labels is not None:
         _check_classes(labels, folds)
@@ -123,7 +123,7 @@ def _take(data: Any, rows: Rows) -> Any:
 
 def make_folds(n_rows: int, cv: Any, labels: Any, groups: Any, random_state: int) -> list[Fold]:
     """Return (train, test) positions, stratified by `labels` where they are given."""
-    _check_no_gaps(groups=groups)
+    _check_no_gaps("groups", groups)
     codes = None if labels is None else pd.factorize(np.asarray(labels))[0]
     if not hasattr(cv, "split") and not np.iterable(cv):
         check_count("cv", cv, minimum=2)
@@ -145,13 +145,10 @@ def make_folds(n_rows: int, cv: Any, labels: Any, groups: Any, random_state: int
     return folds
 
 
-def _check_no_gaps(**columns: Any) -> None:
-    for name, values in columns.items():
-        if values is None:
-            continue
-        cells = np.asarray(values)
-        if len(gaps := np.nonzero(pd.isna(pd.DataFrame(cells) if cells.dtype.names else cells))[0]):
-            raise ValueError(f"{name} is missing in row {gaps[0]}.")
+def _check_no_gaps(name: str, values: Any) -> None:
+    cells = np.asarray(() if values is None else values)
+    if len(gaps := np.nonzero(pd.isna(pd.DataFrame(cells) if cells.dtype.names else cells))[0]):
+        raise ValueError(f"{name} is missing in row {gaps[0]}.")
 
 
 def _check_classes(labels: NDArray[Any], folds: list[Fold]) -> None:

@@ -73,13 +73,12 @@ def refit(fit: TableFit, data: UserData, refitter: Refitter, fdr: float) -> Refi
             chosen.append(np.isin(np.arange(len(again.keep_prob)), selected(again, fdr)))
 
     tested = np.concatenate([test for _, test in folds])
-    y = data.outcomes[tested]
-    weight = None if data.sample_weight is None else data.sample_weight[tested]
+    y, weight = data.outcomes[tested], data.weight[tested]
     parts = [np.concatenate(part, axis=-2) for part in zip(*forecasts, strict=True)]
     held: ClassForecasts | SurvivalForecasts | list[ValueForecasts]
     if is_time:
         risks, gain = parts[0].T
-        held = SurvivalForecasts(y[:, 0], risks, gain, _times(data), parts[1], data.weight[tested])
+        held = SurvivalForecasts(y[:, 0], risks, gain, _times(data), parts[1], weight)
     elif classes is not None:
         held = ClassForecasts(y[:, 0], parts[0], parts[1], weight)
     else:

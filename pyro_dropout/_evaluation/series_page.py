@@ -17,10 +17,8 @@ from pyro_dropout._evaluation.report.series import (
     LIKELY,
     MOST_RESPONSES,
     TAILS,
-    Backtest,
-    Rolling,
-    Seasons,
     SeriesResults,
+    against_naive,
     ranked_edges,
 )
 from pyro_dropout._series.conditions import read_given
@@ -53,7 +51,8 @@ def page_results(
     if exog is not None or not len(units.inputs):
         paths = fit.forecast(last, steps, exog, given, NUM_PATHS, fit.seed, Notices()).paths
     index = last.calendar.after(steps)
-    cells = read_given(given, units.names, index)
+    cells, names = read_given(given, units.names, index), list(map(str, units.names.labels))
+    conditioned = () if cells is None else np.flatnonzero(~np.isnan(cells).all(0))
     ranked = [] if fit.refusal else ranked_edges(found["edge_prob"])[:MOST_RESPONSES]
     edges = [edge for edge in ranked if found["edge_prob"][edge] > LIKELY]
     drawn: Any = edges and fit.system.responses(last, steps, None, DRAWS, fit.seed).numpy()
@@ -66,29 +65,43 @@ def page_results(
         lag_prob=fit.refusal or found["lag_prob"],
         paths=paths,
         index=index,
-        backtest=_backtest(fit, runs, fitter, steps),
+        backtest=_backtest(fit, runs, names, fitter, steps),
         training=Training([found["losses"]], found["converged"]),
         responses={(target, source): drawn[:, :, target, source] for target, source in edges},
-        seasons=_seasons(fit, last) if units.period > 1 else None,
-        given=[]
-        if cells is None
-        else [str(units.names.labels[i]) for i in np.flatnonzero(~np.isnan(cells).all(0))],
+        seasons=_seasons(fit, last, names) if units.period > 1 else (),
+        given=[names[i] for i in conditioned],
         cautions=[fit.instability] if fit.instability else [],
         notes=[*notes, *(notice for notice in found["notices"] if notice != fit.instability)],
     )
 
 
-def _seasons(fit: SeriesFit, run: Run) -> Seasons:
+def _seasons(fit: SeriesFit, run: Run, names: list[str]) -> list[dict[str, Any]]:
+    """A row for each series that was offered a season, the likeliest first."""
     system, model, units = fit.system, fit.system.model, fit.system.units
     with isolated(fit.seed), torch.no_grad():
         call = model.prepare(model.linear.weight.new_zeros(1, model.n_features))
         sites = join(draw_in_passes(model, system.guide, ["y"], call, DRAWS, True)).latent
     draws, logged = season_draws(system, sites), units.transforms.logged
     draws[..., logged] = 100 * np.expm1(draws[..., logged])
-    return Seasons(place_names(run, units.period), term_probabilities(system)[1], draws, logged)
+    mean = draws.mean(0)
+    places, prob = place_names(run, units.period), term_probabilities(system)[1]
+    return [
+        {
+            "name": names[i],
+            "prob": prob[i],
+            "places": places,
+            "draws": draws[..., i],
+            "unit": "%" if logged[i] else "",
+            "ends": [(places[k], mean[k, i]) for k in mean[:, i].argsort()[[-1, 0]]],
+        }
+        for i in np.argsort(-prob.round(2), kind="stable")
+        if not np.isnan(prob[i])
+    ]
 
 
-def _backtest(fit: SeriesFit, runs: list[Run], fitter: Fitter, steps: int) -> Backtest | str:
+def _backtest(
+    fit: SeriesFit, runs: list[Run], names: list[str], fitter: Fitter, steps: int
+) -> dict[str, Any] | str:
     """Refit without the last periods of the last run, and forecast on from before each of them."""
     last, units = runs[-1], fit.system.units
     usable = len(last.levels) - fit.system.model.lags - units.transforms.depth
@@ -109,20 +122,22 @@ def _backtest(fit: SeriesFit, runs: list[Run], fitter: Fitter, steps: int) -> Ba
     except ValueError as error:
         return f"The model could not be refitted without the last {held} periods. {error}"
     known = pd.DataFrame(last.levels)
-    return Backtest(
-        y=last.levels[split:],
-        paths=np.stack([drawn[:, 0] for drawn in paths], axis=1),
-        last_value=known.ffill().to_numpy()[split - 1 : -1],
-        average=known[:split].mean().to_numpy(),
-        rolling=_rolling(known, starts, paths, units.period) if steps * units.period > 1 else None,
-    )
+    first = np.stack([drawn[:, 0] for drawn in paths], axis=1)
+    forecasts = np.stack([first.mean(0), *np.quantile(first, TAILS, axis=0)])
+    naives = [known.ffill().to_numpy()[split - 1 : -1], known[:split].mean().to_numpy()]
+    scores = against_naive(names, last.levels[split:], forecasts, naives, 2)
+    rolling = steps * units.period > 1 and _rolling(known, names, starts, paths, units.period)
+    return {"periods": held, "rolling": rolling, **scores}
 
 
-def _rolling(known: pd.DataFrame, starts: range, paths: list[np.ndarray], period: int) -> Rolling:
+def _rolling(
+    known: pd.DataFrame, names: list[str], starts: range, paths: list[np.ndarray], period: int
+) -> dict[str, Any]:
     """Set each forecast beside the last value that was known at the same place in the season."""
     start = np.repeat(starts, [drawn.shape[1] for drawn in paths])
     step = np.concatenate([np.arange(drawn.shape[1]) for drawn in paths])
     latest = known.groupby(known.index % period).ffill()
     naive = latest.reindex(start - period + step % period).to_numpy()
     bands = np.concatenate([np.quantile(drawn, [0.5, *TAILS], axis=0) for drawn in paths], axis=1)
-    return Rolling(period, int(step.max()) + 1, known.to_numpy()[start + step], naive, *bands)
+    scores = against_naive(names, known.to_numpy()[start + step], bands, [naive], 1)
+    return {"period": period, "steps": int(step.max()) + 1, **scores}

@@ -8,7 +8,7 @@ from scipy import stats
 
 from pyro_dropout._evaluation.report.page import Training
 from pyro_dropout._evaluation.report.scores import LEVELS, ClassForecasts, ValueForecasts
-from pyro_dropout._evaluation.report.series import Backtest, SeriesResults
+from pyro_dropout._evaluation.report.series import TAILS, SeriesResults, against_naive
 from pyro_dropout._evaluation.report.table import Choice, TableResults
 
 TRAINING = Training([400 + 900 * 0.7 ** np.arange(40), 420 + 700 * 0.8 ** np.arange(60)], True)
@@ -24,9 +24,8 @@ def value_forecasts(rows=400, *, signal=2.0, claimed_noise=1.0):
     rng = np.random.default_rng(0)
     mean, zero = signal * rng.normal(size=rows), np.zeros(rows)
     y = mean + rng.normal(size=rows)
-    return ValueForecasts(
-        y, *normal_forecasts(y, mean, claimed_noise), *normal_forecasts(y, zero, y.std())
-    )
+    both = *normal_forecasts(y, mean, claimed_noise), *normal_forecasts(y, zero, y.std())
+    return ValueForecasts(y, *both, np.ones(rows))
 
 
 def class_forecasts(rows=400, *, boldness=1.0):
@@ -35,7 +34,7 @@ def class_forecasts(rows=400, *, boldness=1.0):
     y = (rng.random(rows) < stats.logistic.cdf(logit)).astype(int)
     prob = stats.logistic.cdf(boldness * logit)
     naive = np.tile([1 - y.mean(), y.mean()], (rows, 1))
-    return ClassForecasts(y, np.column_stack([1 - prob, prob]), naive)
+    return ClassForecasts(y, np.column_stack([1 - prob, prob]), naive, np.ones(rows))
 
 
 def table(columns=5, *, names=NAMES, binary=False, **changes):
@@ -86,6 +85,14 @@ def table(columns=5, *, names=NAMES, binary=False, **changes):
     return replace(results, **changes)
 
 
+def backtest(names, y, last):
+    """Forecasts halfway between the last value and the truth."""
+    paths = np.random.default_rng(3).normal((y + last) / 2, 0.5, (300, *y.shape))
+    forecasts = np.stack([paths.mean(0), *np.quantile(paths, TAILS, axis=0)])
+    scores = against_naive(names, y, forecasts, [last, 2 * last[0]], 2)
+    return {"periods": len(y), "rolling": False, **scores}
+
+
 def series(count=3, *, names=("prices", "wages", "output"), **changes):
     """Random walks, said to have one link: from the second series to the first."""
     rng = np.random.default_rng(2)
@@ -94,7 +101,6 @@ def series(count=3, *, names=("prices", "wages", "output"), **changes):
     values = 100 + rng.normal(size=(80, count)).cumsum(0)
     edge_prob = np.maximum(np.eye(count), 0.3 * rng.beta(0.2, 2, (count, count)))
     edge_prob[0, 1] = 0.96
-    y, last = values[-16:], values[-17:-1]
     results = SeriesResults(
         model="vector autoregression",
         history=pd.DataFrame(values, index[:80], names),
@@ -104,7 +110,7 @@ def series(count=3, *, names=("prices", "wages", "output"), **changes):
         lag_prob=np.array([1.0, 0.8, 0.1, 0.02]),
         paths=values[-1] + rng.normal(size=(300, 8, count)).cumsum(1),
         index=index[80:],
-        backtest=Backtest(y, rng.normal((y + last) / 2, 0.5, (300, *y.shape)), last, values[0] * 2),
+        backtest=backtest(names, values[-16:], values[-17:-1]),
         training=TRAINING,
         responses={(0, 1): rng.normal(0.7, 0.05, (300, 1)) ** np.arange(9)},
     )

@@ -89,11 +89,11 @@ def test_series_findings_point_from_source_to_target(read):
 
 
 def test_a_constant_series_is_left_out_of_the_backtest(read):
-    results = made_up.series()
-    y, last = results.backtest.y.copy(), results.backtest.last_value.copy()
+    history = made_up.series().history
+    y, last = history[-16:].to_numpy(copy=True), history[-17:-1].to_numpy(copy=True)
     y[:, 2] = last[:, 2] = 7.0
     y[3, 0] = np.nan
-    report = read(replace(results, backtest=replace(results.backtest, y=y, last_value=last)))
+    report = read(made_up.series(backtest=made_up.backtest(list(history), y, last)))
     assert "for 2 of 2 series" in report["findings"]
     assert "n/a" not in report["accuracy"]
 
@@ -111,7 +111,7 @@ def test_a_weight_of_two_scores_as_a_repeated_row(binary):
     held = made_up.class_forecasts() if binary else made_up.value_forecasts()
     score, weight = scores.score_classes if binary else scores.score_values, 1 + (held.y > 0)
     rows, axis = np.repeat(np.arange(400), weight), 0 if binary else -1
-    fields = {name: part.take(rows, axis) for name, part in vars(held).items() if part is not None}
+    fields = {name: part.take(rows, axis) for name, part in vars(held).items()}
     repeated, weighted = score(replace(held, **fields)), score(replace(held, weight=weight))
     for measure in weighted.keys() - {"verdict", "confidence", "quoted", "classes"}:
         np.testing.assert_allclose(weighted[measure], repeated[measure])
@@ -119,8 +119,8 @@ def test_a_weight_of_two_scores_as_a_repeated_row(binary):
 
 def test_chance_alone_is_seldom_called_a_difference():
     rng = np.random.default_rng(0)
-    verdicts = [scores.verdict(*rng.normal(size=(2, 100))) for _ in range(400)]
-    sure = [scores.confidence(rng.random(200) < 0.9, 0.9) for _ in range(400)]
+    verdicts = [scores.verdict(*rng.normal(size=(2, 100)), np.ones(100)) for _ in range(400)]
+    sure = [scores.confidence(rng.random(200) < 0.9, 0.9, np.ones(200)) for _ in range(400)]
     # Both rules allow two standard errors: 95%, itself measured here to about 1%.
     assert verdicts.count("same") / 400 == pytest.approx(0.95, abs=0.035)
     assert sure.count("fair") / 400 == pytest.approx(0.95, abs=0.035)

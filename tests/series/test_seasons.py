@@ -220,9 +220,10 @@ def test_the_report_shows_seasons_conditions_and_the_rolling_test(var, tmp_path)
 
 def test_the_seasonal_naive_forecast_never_looks_ahead():
     known = pd.DataFrame(np.arange(20.0)).mask(lambda rows: rows == 9)
-    test = _rolling(known, range(12, 13), [np.zeros((2, 6, 1))], period=4)
-    assert test.y[:, 0].tolist() == [12, 13, 14, 15, 16, 17]
-    assert test.naive[:, 0].tolist() == [8, 5, 10, 11, 8, 5]
+    y, naive = np.arange(12, 18), np.array([8, 5, 10, 11, 8, 5])
+    paths = [np.tile(y[:, None], (2, 1, 1))]
+    (row,) = _rolling(known, ["a"], range(12, 13), paths, period=4)["rows"]
+    assert (row["error"], row["naive"]) == (0, pytest.approx(abs(y - naive).mean()))
 
 
 def test_mondays_are_learned_where_sundays_have_no_rows(rng):

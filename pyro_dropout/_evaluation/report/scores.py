@@ -27,7 +27,7 @@ class ClassForecasts:
     y: Array
     prob: Array
     naive_prob: Array
-    weight: Array | None = None
+    weight: Array
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class ValueForecasts:
     naive_mean: Array
     naive_inside: Array
     naive_width: Array
-    weight: Array | None = None
+    weight: Array
 
 
 @dataclass(frozen=True)
@@ -63,22 +63,18 @@ class SurvivalForecasts:
     weight: Array
 
 
-def _shares(weight: Array | None, n_rows: int) -> Array:
-    return np.full(n_rows, 1 / n_rows) if weight is None else weight / weight.sum()
-
-
-def verdict(loss: Array, naive_loss: Array, weight: Array | None = None) -> Verdict:
+def verdict(loss: Array, naive_loss: Array, weight: Array) -> Verdict:
     """Whether the loss per row differs from the baseline's by two standard errors."""
-    gains, share = naive_loss - loss, _shares(weight, len(loss))
+    gains, share = naive_loss - loss, weight / weight.sum()
     gain, overlap = gains @ share, share @ share
     if overlap > 0.999 or abs(gain) <= 2 * np.sqrt((gains - gain) ** 2 @ share**2 / (1 - overlap)):
         return "same"
     return "better" if gain > 0 else "worse"
 
 
-def confidence(right: Array, promised: Array | float, weight: Array | None = None) -> Confidence:
+def confidence(right: Array, promised: Array | float, weight: Array) -> Confidence:
     """Whether things came true notably less often, or more often, than promised."""
-    promised, share = np.broadcast_to(promised, right.shape), _shares(weight, len(right))
+    promised, share = np.broadcast_to(promised, right.shape), weight / weight.sum()
     error = np.sqrt((promised * (1 - promised)) @ share**2)
     gap = (right - promised) @ share
     if abs(gap) <= max(2 * error, NOTABLE_GAP):
@@ -93,7 +89,7 @@ def score_classes(held: ClassForecasts) -> dict[str, Any]:
     losses = [-np.log(prob[rows, held.y].clip(1e-15)) for prob in both]
     right = [prob.argmax(1) == held.y for prob in both]
     rankable = held.prob.shape[1] == 2 and len(set(held.y)) == 2
-    share = _shares(held.weight, len(rows))
+    share = held.weight / held.weight.sum()
     auc = roc_auc_score(held.y, held.prob[:, 1], sample_weight=share) if rankable else None
     labels, named = np.arange(held.prob.shape[1]), held.prob.argmax(1)
     precision, recall, *_ = precision_recall_fscore_support(
@@ -138,7 +134,7 @@ def score_values(held: ValueForecasts) -> dict[str, Any]:
     inside, quoted = (held.inside, held.naive_inside), LEVELS.index(QUOTED_LEVEL)
     known = ~np.isnan(held.width)
     widths = held.width[known], held.naive_width[known]
-    share = _shares(held.weight, len(held.y))
+    share = held.weight / held.weight.sum()
     squared, absolute = (verdict(errors[0] ** n, errors[1] ** n, share) for n in (2, 1))
     coverage = [np.average(hits, axis=1, weights=held.weight) for hits in inside]
     # A few outliers can drown a clear gain in squared error; absolute error still shows it.

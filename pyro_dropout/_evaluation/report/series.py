@@ -20,40 +20,6 @@ TAILS = [(1 - QUOTED_LEVEL) / 2, (1 + QUOTED_LEVEL) / 2]
 
 
 @dataclass(frozen=True)
-class Rolling:
-    """Forecasts of up to `steps` periods from each origin. The arrays are (forecasts, series)."""
-
-    period: int  # of the seasonal naive forecast; with 1 it is the latest value
-    steps: int
-    y: Array
-    naive: Array
-    median: Array
-    lower: Array
-    upper: Array
-
-
-@dataclass(frozen=True)
-class Seasons:
-    """What the season adds to each series: in its units, or in percent if it is `relative`."""
-
-    places: Sequence[str]
-    prob: Array  # (series,), NaN where no season was offered
-    draws: Array  # (draws, places, series)
-    relative: Array  # (series,)
-
-
-@dataclass(frozen=True)
-class Backtest:
-    """One-step forecasts of the last periods by a refit on those before; NaN marks a gap."""
-
-    y: Array  # (periods, series)
-    paths: Array  # (draws, periods, series)
-    last_value: Array  # (periods, series)
-    average: Array  # (series,)
-    rolling: Rolling | None = None
-
-
-@dataclass(frozen=True)
 class SeriesResults:
     """Everything on the page. A part that could not be had is a string that says why."""
 
@@ -64,12 +30,15 @@ class SeriesResults:
     edge_prob: Array | str  # [target, source]
     lag_prob: Array | str
     paths: Array | str  # (draws, steps, series)
-    index: pd.Index | None  # the steps ahead
-    backtest: Backtest | str
+    index: pd.Index  # the steps ahead
+    # `against_naive` for the last `periods`, one step ahead; as "rolling", the same up to `steps`
+    # ahead beside the value one `period` before, or False
+    backtest: Mapping[str, Any] | str
     training: Training
     # (target, source): draws of the response, (draws, steps + 1)
     responses: Mapping[tuple[int, int], Array] = field(default_factory=dict)
-    seasons: Seasons | None = None
+    # for each series that was offered one: name, prob, places, draws (draws, places), unit, ends
+    seasons: Sequence[Mapping[str, Any]] = ()
     given: Sequence[str] = ()  # the series on whose future values the paths are conditioned
     cautions: Sequence[str] = ()
     notes: Sequence[str] = ()
@@ -91,6 +60,7 @@ def write_series_report(results: SeriesResults, path: str | os.PathLike[str]) ->
             {"target": names[i], "source": names[j], "prob": prob[i, j]}
             for i, j in ranked_edges(prob)
         ]
+    lag_prob: Any = [] if isinstance(results.lag_prob, str) else results.lag_prob
     write_page(
         "series.html",
         path,
@@ -99,21 +69,14 @@ def write_series_report(results: SeriesResults, path: str | os.PathLike[str]) ->
         edges=edges[:MOST_LISTED],
         n_edges=len(edges),
         likely=[edge for edge in edges if edge["prob"] > LIKELY],
-        likely_lags=[] if isinstance(results.lag_prob, str) else _likely_lags(results.lag_prob),
+        likely_lags=[k for k, prob in enumerate(lag_prob, 1) if prob > LIKELY],
         forecasts=_forecasts(results, names),
         most_fans=MOST_FANS,
-        ahead=[] if results.index is None else _periods(results.index),
+        ahead=_periods(results.index),
         span=_periods(results.history.index),
-        test=None if isinstance(results.backtest, str) else _score(results.backtest, names),
-        rolling=_rolling_score(results.backtest, names),
-        seasons=_seasons(results.seasons, names),
         plot_season=plot_season,
         quoted_level=QUOTED_LEVEL,
     )
-
-
-def _likely_lags(lag_prob: Array) -> list[int]:
-    return (np.flatnonzero(lag_prob > LIKELY) + 1).tolist()
 
 
 def _periods(index: pd.Index) -> list[str]:
@@ -142,47 +105,19 @@ def _forecasts(results: SeriesResults, names: Sequence[str]) -> list[dict[str, A
     return rows
 
 
-def _seasons(seasons: Seasons | None, names: Sequence[str]) -> list[dict[str, Any]]:
-    """A row for each series that was offered a season, the likeliest first."""
-    if seasons is None:
-        return []
-    mean = seasons.draws.mean(0)
-    return [
-        {
-            "name": names[i],
-            "prob": seasons.prob[i],
-            "draws": seasons.draws[..., i],
-            "unit": "%" if seasons.relative[i] else "",
-            "ends": [(seasons.places[k], mean[k, i]) for k in mean[:, i].argsort()[[-1, 0]]],
-        }
-        for i in np.argsort(-seasons.prob.round(2), kind="stable")
-        if not np.isnan(seasons.prob[i])
-    ]
-
-
-def _score(test: Backtest, names: Sequence[str]) -> dict[str, Any]:
-    """Errors by series, beside whichever naive forecast did better there."""
-    y = np.where(np.isfinite(test.last_value), test.y, np.nan)
-    error, *naive = (
-        pd.DataFrame((forecast - y) ** 2).mean() ** 0.5
-        for forecast in (test.paths.mean(0), test.last_value, test.average)
-    )
-    bands = np.quantile(test.paths, TAILS, axis=0)
-    return {"periods": len(y), **_compared(names, y, error, np.minimum(*naive), *bands)}
-
-
-def _rolling_score(backtest: Backtest | str, names: Sequence[str]) -> dict[str, Any] | None:
-    if isinstance(backtest, str) or (test := backtest.rolling) is None:
-        return None
-    y = np.where(np.isfinite(test.naive), test.y, np.nan)
-    error, naive = (pd.DataFrame(abs(found - y)).mean() for found in (test.median, test.naive))
-    scores = _compared(names, y, error, naive, test.lower, test.upper)
-    return {"period": test.period, "steps": test.steps, **scores} if scores["rows"] else None
-
-
-def _compared(
-    names: Sequence[str], y: Array, error: Any, naive: Any, lower: Array, upper: Array
+def against_naive(
+    names: Sequence[str], y: Array, forecasts: Array, naives: Sequence[Array], power: int
 ) -> dict[str, Any]:
+    """Score forecasts of y by series, beside whichever of the naive ones did better there.
+
+    `y` is (forecasts, series), with NaN for a gap, and `forecasts` stacks their centres and the
+    ends of their ranges. Errors are mean absolute ones, or with a `power` of 2 root mean squares.
+    """
+    centre, lower, upper = forecasts
+    y = np.where(np.isfinite(naives[0]), y, np.nan)
+    errors = (pd.DataFrame(abs(forecast - y) ** power).mean() for forecast in (centre, *naives))
+    error, *rivals = (mean ** (1 / power) for mean in errors)
+    naive = np.min(rivals, axis=0)
     inside = pd.DataFrame((lower <= y) & (y <= upper), dtype=float).where(np.isfinite(y))
     table = pd.DataFrame({"name": names, "error": error, "naive": naive, "covered": inside.mean()})
     # A constant or absent series has no error to compare with.
