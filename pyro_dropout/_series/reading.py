@@ -102,13 +102,10 @@ def read_runs(
     """Read the runs of `split_runs`, which must all bring the exogenous inputs."""
     if len(inputs) and any(exog is None for _, exog in pairs):
         raise ValueError(f"exog is needed for every run, with the columns {inputs.listed()}.")
-    if len(pairs) == 1:
-        runs = [read_run(*pairs[0], names, inputs, notices)]
-    else:
-        runs = [
-            read_run(*pair, names, inputs, notices, (f"run {k}", f"the exog of run {k}"))
-            for k, pair in enumerate(pairs)
-        ]
+    runs = []
+    for k, pair in enumerate(pairs):
+        what = (f"run {k}", f"the exog of run {k}") if len(pairs) > 1 else ("series", "exog")
+        runs.append(read_run(*pair, names, inputs, notices, what))
     return without_codes(runs, names, inputs, notices)
 
 

@@ -92,7 +92,7 @@ def advice(table: Table, names: list[str]) -> str:
     """What to pass where no dates were found: numbers that only rise or fall may count time."""
     for name in names:
         if table.cells(name)[0][:5].isdigit():
-            values = pd.Index(table.try_numbers(name)[0].values)
+            values = pd.Index(table.try_numbers(name).values)
             in_order = values.is_monotonic_increasing or values.is_monotonic_decreasing
             if in_order and values.is_unique and (clock := date_text.likely_clock(values)):
                 return f"if {quote(name)} holds dates, pass it to --date with --date-format {clock}"
@@ -139,7 +139,7 @@ def _unread(table: Table, names: list[str], row: int) -> ValueError:
 def _readings(table: Table, names: list[str], date_format: str | None) -> list[pd.Index]:
     name, labels = names[0], _joined(table, names)
     if date_format in date_text.CLOCKS:
-        return [date_text.from_counts(pd.Index(table.try_numbers(name)[0].values), date_format)]
+        return [date_text.from_counts(pd.Index(table.try_numbers(name).values), date_format)]
     if date_format:
         return [date_text.in_format(labels, date_format)]
     if len(names) > 1:
@@ -163,7 +163,7 @@ def _from_parts(table: Table, names: list[str]) -> pd.Index:
 
 
 def _from_numbers(table: Table, name: str, first: str) -> pd.Index:
-    values = pd.Index(table.try_numbers(name)[0].values)
+    values = pd.Index(table.try_numbers(name).values)
     dates = date_text.from_numbers(values, name)
     clock = date_text.likely_clock(values)
     if dates.dtype.kind in "if":
@@ -181,7 +181,7 @@ def _times(table: Table, name: str) -> pd.TimedeltaIndex:
     """The time since midnight: as on a clock, in hours or minutes, as 1330, or as a day's share."""
     if _is_clock(table, name):
         return date_text.times_of_day(table.cells(name))
-    values = pd.Index(table.try_numbers(name)[0].values)
+    values = pd.Index(table.try_numbers(name).values)
     named = (seconds for unit, seconds in _SECONDS.items() if re.fullmatch(unit, fold(name)))
     unit = next(named, 86_400 if values.max() < 1 else 3600)
     if unit == 3600 and values.max() >= 100:

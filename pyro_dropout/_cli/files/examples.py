@@ -212,11 +212,11 @@ def _checked_width(table: Table, columns: dict[str, Any]) -> int:
 
 def _number(table: Table, name: str) -> np.ndarray:
     attempt = table.try_numbers(name)
-    if attempt[0].strays:
+    if attempt.strays:
         # A model fitted in Python takes booleans as numbers.
         words = ["" if cell in NO_NUMBER else cell.lower() for cell in table.cells(name)]
         if set(words) <= {"", *_TRUTH}:
-            attempt = Numbers(np.array([_TRUTH.get(w, np.nan) for w in words]), [], ""), "."
+            attempt = Numbers(np.array([_TRUTH.get(w, np.nan) for w in words]))
     return table.numbers(name, attempt)
 
 

@@ -39,7 +39,7 @@ def is_whole(values: np.ndarray) -> bool:
 def numbers_or_none(table: Table, name: str) -> np.ndarray | None:
     """The column as numbers, or None if it is text. Numbers with a stray word are an error."""
     attempt = table.try_numbers(name)
-    if name in table.categorical or not _holds_numbers(table, name, attempt[0]):
+    if name in table.categorical or not _holds_numbers(table, name, attempt):
         return None
     return table.numbers(name, attempt)
 
@@ -54,7 +54,7 @@ def infer_column(table: Table, name: str) -> Column | str:
         return table.category(name, exact=True)
     named_id = is_id_name(name)
     if named_id and _mostly_distinct(table.labels(name)):
-        attempt = table.try_numbers(name)[0]
+        attempt = table.try_numbers(name)
         if attempt.strays or is_whole(np.nan_to_num(attempt.values, posinf=0, neginf=0)):
             return "it identifies rows"
     values = numbers_or_none(table, name)
@@ -115,9 +115,9 @@ def _holds_numbers(table: Table, name: str, attempt: Numbers) -> bool:
         return False  # codes, of which some happen to be all digits
     if len(np.unique(found)) > FEW:
         return True
-    if len(attempt.strays) < len(found) and max(words.values()) < 3:
-        return True
     if len(attempt.strays) < len(found):
+        if max(words.values()) < 3:
+            return True
         first = attempt.strays[0]
         table.note(
             f"Read {quote(name)} as categories, since it has {quote(cells[first])} "

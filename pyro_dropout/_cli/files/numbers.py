@@ -37,8 +37,9 @@ _SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
 
 class Numbers(NamedTuple):
     values: np.ndarray  # NaN where a cell is missing or a stray
-    strays: list[int]  # positions of the cells that are not numbers
-    unit: str
+    strays: Sequence[int] = ()  # positions of the cells that are not numbers
+    unit: str = ""
+    mark: str | None = "."  # the decimal mark, or None if nothing settles it
 
 
 def parse_number(cell: str, decimal: str) -> tuple[float, str] | None:
@@ -94,7 +95,7 @@ def parse_numbers(
     if not typed and _OTHER[decimal] not in joined and "_" not in joined:
         with suppress(ValueError):
             plain = [np.nan if c in missing else float(c.replace(",", ".")) for c in cells]
-            return Numbers(np.array(plain, dtype=float), [], "")
+            return Numbers(np.array(plain, dtype=float))
 
     parsed = {cell: parse_number(cell, decimal) for cell in set(cells) - missing}
     found = [(typed[i], "") if i in typed else parsed.get(cell) for i, cell in enumerate(cells)]

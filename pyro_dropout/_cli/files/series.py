@@ -37,7 +37,7 @@ def for_forecast(
         if name in dated:
             continue
         timed = names_time(name, translated=True)
-        calendar = timed and kinds.is_whole(table.try_numbers(name)[0].values)
+        calendar = timed and kinds.is_whole(table.try_numbers(name).values)
         values = None if calendar or name in table.indexes else kinds.numbers_or_none(table, name)
         if values is None or np.isnan(values).all() or kinds.is_row_number(table, name, values):
             left_out.append(name)

@@ -151,20 +151,20 @@ class Table:
             self.note(f"In {quote(name)}, {listing(apart[0])} look alike and were kept apart.")
         return [label and merged.get(label, label) for label in labels]
 
-    def try_numbers(self, name: str) -> tuple[Numbers, str | None]:
-        """The column as numbers, without complaint, and the decimal mark if anything settles it."""
+    def try_numbers(self, name: str) -> Numbers:
+        """The column as numbers, without complaint."""
         column = self.typed(name)
         if column is not None and column.dtype.kind in "iuf" and not self.options.missing:
-            return Numbers(column.to_numpy(float, copy=True), [], ""), "."
+            return Numbers(column.to_numpy(float, copy=True))
         cells, typed = self._text_and_numbers(name)
         mark = numbers.decimal_mark(cells) or self.options.decimal
         if mark is None and any("." in c or "," in c for c in cells if c[-1:] != "."):
             mark = self._shared_mark
-        return numbers.parse_numbers(cells, mark or ".", self._no_number, typed), mark
+        return numbers.parse_numbers(cells, mark or ".", self._no_number, typed)._replace(mark=mark)
 
-    def numbers(self, name: str, attempt: tuple[Numbers, str | None] | None = None) -> np.ndarray:
+    def numbers(self, name: str, attempt: Numbers | None = None) -> np.ndarray:
         """The column as finite floats or NaN. Any other cell is an error that names its line."""
-        (values, strays, unit), mark = attempt or self.try_numbers(name)
+        values, strays, unit, mark = attempt or self.try_numbers(name)
         cells = self.cells(name) if mark != "." or not np.isfinite(values).all() else []
         if mark is None:
             self._refuse_ambiguous(name, cells)
