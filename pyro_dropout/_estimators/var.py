@@ -18,12 +18,12 @@ from pyro_dropout._core.notices import Notices, warn
 from pyro_dropout._core.runtime import check_device, seed_of
 from pyro_dropout._estimators.base import Estimator
 from pyro_dropout._evaluation.series_draws import to_arviz
+from pyro_dropout._series.dynamics import variance_shares
 from pyro_dropout._series.findings import edge_table, term_probabilities
 from pyro_dropout._series.fitted import NUM_PATHS, SeriesFit
 from pyro_dropout._series.fitter import Fitter
 from pyro_dropout._series.notices import shared_masks
 from pyro_dropout._series.reading import Columns, read_runs, split_runs
-from pyro_dropout._series.responses import variance_shares
 from pyro_dropout._series.results import Forecast, Responses, Simulation
 from pyro_dropout._series.seasons import check_seasonal
 from pyro_dropout._series.system import System

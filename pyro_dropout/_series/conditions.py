@@ -16,7 +16,6 @@ from pyro_dropout._data.dates import as_periods_of, is_dated, label_texts, with_
 from pyro_dropout._data.frames import plain_table
 from pyro_dropout._series.dynamics import Dynamics
 from pyro_dropout._series.reading import Columns, where
-from pyro_dropout._series.responses import responses
 from pyro_dropout._series.units import Units
 
 #: The cost grows with the cube of their number.
@@ -131,7 +130,7 @@ def _level_responses(dynamics: Dynamics, units: Units, steps: int) -> Tensor:
     size, transforms = dynamics.n_series, units.transforms
     start = dynamics.factor.new_zeros(dynamics.lags, size)
     exog = start.new_zeros(dynamics.weights[0].shape[1] - start.numel())
-    changes = responses(dynamics, dynamics.factor, start, exog, steps - 1).numpy()
+    changes = dynamics.responses(dynamics.factor, start, exog, steps - 1).numpy()
     changes = changes.transpose(0, 3, 1, 2).reshape(-1, steps, size) * units.series.scale
     levels = transforms.summed(changes, np.zeros((transforms.depth, size)))
     return torch.tensor(levels).unflatten(0, (-1, size)).permute(0, 2, 3, 1)

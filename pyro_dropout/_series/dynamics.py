@@ -1,4 +1,4 @@
-"""Draws of a fitted VAR's weights, and the paths that they produce."""
+"""Draws of a fitted VAR's weights, and the paths and responses that they produce."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -156,6 +156,32 @@ class Dynamics:
             state = self.push(state, rows[-1])
         return torch.stack(rows, dim=-2).flatten(0, 1)
 
+    def orthogonal_impulses(self, order: list[int]) -> Tensor:
+        """Return the Cholesky factor of the shocks' covariance, with the series in this order.
+
+        It is indexed ``[draw, response, impulse]`` in the series' own order.
+        """
+        back = torch.tensor(order).argsort()
+        varies = self.varies
+        covariance = self.covariance() * (varies[:, None] * varies) + (1 - varies).diag()
+        return torch.linalg.cholesky(covariance[:, order][..., order])[:, back][..., back] * varies
+
+    def responses(self, impulses: Tensor, recent: Tensor, exog: Tensor, steps: int) -> Tensor:
+        """Return ``[draw, step, response, impulse]``, from the moment of the impulse on.
+
+        A response is the gap between two paths without further shocks, one with the impulse and one
+        without. For a linear model that is the moving-average matrix times `impulses`, and only a
+        network's depends on `recent`, the last `lags` rows, and on the `exog` that it is held at.
+        """
+        state = self.start(recent, 1 + self.n_series)
+        kick = torch.nn.functional.pad(impulses.mT.expand(len(self), -1, -1), (0, 0, 1, 0))
+        gaps = []
+        for step in range(steps + 1):
+            row = self.advance(state, exog) + (0 if step else kick)
+            gaps.append((row[:, 1:] - row[:, :1]).mT)
+            state = self.push(state, row)
+        return torch.stack(gaps, dim=1)
+
     def growth(self) -> Tensor:
         """Return each linear draw's factor of growth a step: the largest modulus of its roots."""
         width = self.lags * self.n_series
@@ -185,6 +211,17 @@ def masked_weights(layer: MaskedLinear, sites: Mapping[str, Tensor]) -> Tensor:
     """Return a layer's weights, as drawn if they are in `sites`, times its masks there."""
     weight = sites.get(f"{layer.name}_weight", layer.weight.detach())
     return layer.mask_per_input(sites[layer.name].to(layer.weight)) * weight
+
+
+def variance_shares(orthogonal: Tensor) -> Tensor:
+    """Turn orthogonalised responses into shares, ``[draw, response, step, impulse]``.
+
+    A constant series has no error to share out, and is given to itself.
+    """
+    parts = orthogonal.square().cumsum(1)
+    total = parts.sum(-1, keepdim=True)
+    itself = torch.eye(parts.shape[-1]).to(parts)
+    return torch.where(total > 0, parts / total, itself).transpose(1, 2)
 
 
 def _drawn(weight: Tensor, bias: Tensor, x: Any) -> Moments:

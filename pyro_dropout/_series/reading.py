@@ -11,10 +11,12 @@ from pyro_dropout._core.notices import Notices
 from pyro_dropout._core.words import listing
 from pyro_dropout._data.cells import to_numbers
 from pyro_dropout._data.dates import Calendar, is_dated, label_texts, rows_at, with_dates
-from pyro_dropout._data.extremes import described
+from pyro_dropout._data.extremes import described, usual_range
 from pyro_dropout._data.frames import plain_table
 from pyro_dropout._data.spacing import arrange
-from pyro_dropout._series.extremes import find_codes
+
+#: So many times beyond the usual range, a spike is no sale or holiday.
+_ABSURD = 25.0
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,23 @@ def read_runs(
         what = (f"run {k}", f"the exog of run {k}") if len(pairs) > 1 else ("series", "exog")
         runs.append(read_run(*pair, names, inputs, notices, what))
     return without_codes(runs, names, inputs, notices)
+
+
+def find_codes(values: np.ndarray) -> np.ndarray:
+    """Mark the cells of ``(time, columns)`` that cannot be real.
+
+    Series do have real shocks. So an extreme cell must also repeat another one to the last digit,
+    or be absurdly far out and gone by the next period.
+    """
+    extreme, absurd = np.zeros((2, *values.shape), bool)
+    for j, column in enumerate(values.T):
+        if usual := usual_range(column, np.ones(len(column))):
+            extreme[:, j] = usual.excludes(column)
+            absurd[:, j] = usual._replace(reach=_ABSURD * usual.reach).excludes(column)
+    around = np.pad(extreme, ((1, 1), (0, 0)))
+    codes = absurd & ~around[:-2] & ~around[2:]
+    codes[extreme] |= pd.Index(values[extreme]).duplicated(keep=False)
+    return codes
 
 
 def without_codes(runs: list[Run], names: Columns, inputs: Columns, notices: Notices) -> list[Run]:

@@ -15,7 +15,6 @@ from pyro_dropout._models.var import VAR
 from pyro_dropout._series.conditions import MOST_CONDITIONS, departures
 from pyro_dropout._series.dynamics import Dynamics
 from pyro_dropout._series.reading import Run
-from pyro_dropout._series.responses import orthogonal_impulses, responses
 from pyro_dropout._series.units import Units
 from pyro_dropout.guides._fixed import restored, saved_origin
 
@@ -143,8 +142,8 @@ class System:
         start = filled[0, -self.model.lags :], torch.tensor(past.exog[-1]).nan_to_num()
         unit = torch.eye(len(self.varies), dtype=torch.float64)
         with self.draws(count, seed, cells=(steps + 1) * len(unit) ** 2) as dynamics:
-            impulses = unit * self.varies if order is None else orthogonal_impulses(dynamics, order)
-            paths = responses(dynamics, impulses, *start, steps)
+            impulses = unit * self.varies if order is None else dynamics.orthogonal_impulses(order)
+            paths = dynamics.responses(impulses, *start, steps)
         paths *= torch.tensor(scaling.scale)[:, None]
         if order is None:
             paths *= torch.tensor(scaling.inverse)

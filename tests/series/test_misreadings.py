@@ -10,8 +10,7 @@ from pyro_dropout import DropoutVAR, load
 from pyro_dropout._core.notices import Notices
 from pyro_dropout._data.dates import with_dates
 from pyro_dropout._data.spacing import arrange
-from pyro_dropout._series.extremes import find_codes
-from pyro_dropout._series.reading import Columns, read_run
+from pyro_dropout._series.reading import Columns, find_codes, read_run
 from tests.series.made_up import SHOP, noise, promoted, shop
 from tests.series.test_dates_and_transforms import CALENDARS
 
