@@ -96,7 +96,7 @@ def enumeration(folder: Path, runs: int) -> None:
 
 def growth(folder: Path, runs: int) -> None:
     """The prior of Fernandez, Ley & Steel: Zellner's g = 41^2, and all models alike."""
-    from pyro_dropout._variational.sampling import chains, prior
+    from pyro_dropout._gaussian import chains, prior
 
     table = pd.read_csv(folder / "growth" / "fls.csv.gz").drop(columns="country")
     y, X = table.pop("y").to_numpy(), ((table - table.mean()) / table.std()).to_numpy()

@@ -57,18 +57,18 @@ def is_set_by_hand(guide: Any) -> bool:
 
 
 def saved_origin(guide: Any) -> dict[str, Any]:
-    """Return what `restored` needs beyond the keep probabilities, if anything."""
-    saved: dict[str, Any] = {"set_by_hand": True} if is_set_by_hand(guide) else {}
+    """Return what `restored` needs beyond the keep probabilities."""
+    saved: dict[str, Any] = {"set_by_hand": is_set_by_hand(guide), "blocks": {}}
     for part in parts_of(guide):
         for name, law in part._laws().items() if isinstance(part, MaskGuide) else ():
             for table in getattr(law, "tables", ()):
                 arrays = [tensor.detach().cpu().numpy() for tensor in table]
-                saved.setdefault("blocks", {}).setdefault(name, []).append(arrays)
+                saved["blocks"].setdefault(name, []).append(arrays)
     return saved
 
 
 def restored(model: Callable[..., Any], keep_prob: Any, saved: Mapping[str, Any]) -> FixedGuide:
     """Return a guide that stands for a saved one, of whatever family."""
     guide = FixedGuide(model, keep_prob)
-    guide._were_learned, guide._blocks = not saved.get("set_by_hand"), saved.get("blocks")
+    guide._were_learned, guide._blocks = not saved["set_by_hand"], saved["blocks"]
     return guide

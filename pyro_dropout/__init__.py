@@ -13,16 +13,16 @@ if TYPE_CHECKING:
     from pyro_dropout._estimators.survival import DropoutSurvival as DropoutSurvival
     from pyro_dropout._estimators.var import DropoutVAR as DropoutVAR
     from pyro_dropout._evaluation.comparison import compare as compare
+    from pyro_dropout._gaussian.summaries import select_from_summary as select_from_summary
     from pyro_dropout._layers.activations import activate as activate
     from pyro_dropout._layers.linear import MaskedLinear as MaskedLinear
     from pyro_dropout._models.glm import GLM as GLM
     from pyro_dropout._models.mlp import MLP as MLP
     from pyro_dropout._models.var import VAR as VAR
-    from pyro_dropout._selection.summaries import select_from_summary as select_from_summary
     from pyro_dropout._variational.elbo import FastELBO as FastELBO
     from pyro_dropout._variational.loop import fit as fit
     from pyro_dropout._variational.posterior import Posterior as Posterior
-    from pyro_dropout._variational.sampling.masks import sample_masks as sample_masks
+    from pyro_dropout._variational.sampling import sample_masks as sample_masks
 
 # Names load on first use, so that the command can answer --help without importing torch.
 _HOMES = {
@@ -43,8 +43,8 @@ _HOMES = {
     "compare": "_evaluation.comparison",
     "fit": "_variational.loop",
     "load": "_estimators.base",
-    "sample_masks": "_variational.sampling.masks",
-    "select_from_summary": "_selection.summaries",
+    "sample_masks": "_variational.sampling",
+    "select_from_summary": "_gaussian.summaries",
 }
 
 __all__ = list(_HOMES)

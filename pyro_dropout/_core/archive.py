@@ -14,6 +14,7 @@ import os
 import sys
 import zipfile
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from pyro_dropout._core.atomic import atomic_write
 from pyro_dropout._core.checks import check_expansion
 
 FORMAT = "pyro-dropout"
-VERSION = 2
+VERSION = 3
 _MANIFEST = "manifest.json"
 # What zipfile, json and numpy raise on bytes that are not what they claim to be.
 _DAMAGE = (
@@ -56,8 +57,13 @@ def write(path: str | os.PathLike[str], kind: str, state: dict[str, Any]) -> Non
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def read(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
-    """Return the kind and the state that :func:`write` saved."""
+def read(
+    path: str | os.PathLike[str], migrate: Callable[[str, int, Any], None] | None = None
+) -> tuple[str, dict[str, Any]]:
+    """Return the kind and the state that :func:`write` saved.
+
+    `migrate` takes the kind, the version and the state of an earlier format, and changes the state.
+    """
     name = os.fspath(path)
     foreign = f"{name} is not a pyro-dropout model file."
     damaged = f"{name} is truncated or damaged: copy or save the model again."
@@ -86,6 +92,8 @@ def read(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
             )
         try:
             kind, state = manifest["kind"], _decode(manifest["state"], archive)
+            if migrate and version < VERSION:
+                migrate(kind, version, state)
         except _DAMAGE as error:
             raise ValueError(damaged) from error
     if not isinstance(kind, str) or not isinstance(state, dict):

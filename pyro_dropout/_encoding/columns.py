@@ -59,7 +59,7 @@ class Columns:
     notices : Notices
         What was done to each input.
     ranges : array, shape (2, size)
-        Each input's least and greatest number. A file of format 1 has none.
+        Each input's least and greatest number.
     shapes : list of Shape, or None
         The curves and pairs, which may be none; None in a linear model.
     usual : dict of int to Usual

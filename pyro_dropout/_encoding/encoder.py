@@ -21,8 +21,8 @@ from pyro_dropout._encoding.shapes import Shape
 from pyro_dropout._encoding.survey import SINGLE_PRECISION_CELLS, Survey, survey
 from pyro_dropout._encoding.targets import Target
 from pyro_dropout._encoding.task import Task
-from pyro_dropout._variational.nuisance import Clusters
-from pyro_dropout._variational.sampling.screen import MOST_CROSSED
+from pyro_dropout._gaussian.clusters import Clusters
+from pyro_dropout._gaussian.screen import MOST_CROSSED
 from pyro_dropout.likelihoods import Likelihood
 
 _START_VARIANCE = 0.2
@@ -95,8 +95,7 @@ class Encoder:
             slabs=as_tensor(encoding.slabs),
             prior_keep=None if prior is None else as_tensor(_by_mask(prior, encoding)),
             fit_intercept=centred,
-            # The ensemble for text holds random rows out, which a stream cannot do.
-            mostly_zero=2 * used.mostly_zero.sum() > len(used) and not isinstance(X, Stream),
+            mostly_zero=2 * used.mostly_zero.sum() > len(used),
             cells=table.cells,
             clusters=_clusters(table, encoding, codes) if groupings else None,
         )

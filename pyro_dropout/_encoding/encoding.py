@@ -37,8 +37,6 @@ class Encoding:
     ----------
     input_mask : array of int, shape (n_inputs,)
         Each input's mask, or one of the codes above. The masks of shapes are numbered after these.
-    wide : array or None
-        For each plain term in use, a prior variance if it matters only with others, and else 0.
     """
 
     columns: Columns
@@ -47,7 +45,6 @@ class Encoding:
     input_mask: np.ndarray
     has_offset: bool
     groupings: list[Grouping] = field(default_factory=list)
-    wide: np.ndarray | None = None
 
     @cached_property
     def n_masks(self) -> int:
@@ -70,7 +67,7 @@ class Encoding:
     @property
     def variance(self) -> np.ndarray:
         """The prior variances of the weights, where they are given, and else 0."""
-        plain = np.zeros(len(self.plain)) if self.wide is None else self.wide
+        plain = np.zeros(len(self.plain))
         return np.concatenate([plain, *(s.variance for s in self.columns.shapes or ())])
 
     @cached_property

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from pyro_dropout._data.design import Design
+from pyro_dropout._gaussian.clusters import Clusters
+from pyro_dropout._gaussian.prior import Hints
 from pyro_dropout._variational.loop import fit
-from pyro_dropout._variational.nuisance import Clusters
 from pyro_dropout._variational.posterior import Posterior
-from pyro_dropout._variational.sampling.linear import Hints
 from pyro_dropout.likelihoods import Likelihood
 
 

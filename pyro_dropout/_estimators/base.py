@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from pyro_dropout._core import archive
 from pyro_dropout._core.runtime import isolated
+from pyro_dropout._estimators.migrations import migrate
 
 Record = TypeVar("Record")
 
@@ -54,7 +55,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     ...     load(f"{folder}/model.pdo").n_features_in_
     1
     """
-    kind, state = archive.read(path)
+    kind, state = archive.read(path, migrate)
     estimator: Any = getattr(import_module("pyro_dropout"), kind, None)
     if getattr(estimator, "_kind", None) != kind:
         raise ValueError(

@@ -42,8 +42,8 @@ PARAMETERS = """effects : {"linear", "curves", "interactions"}
         Columns that name clusters, such as schools. Each cluster gets an intercept, and in a dict a
         slope for each listed column. A tuple of columns names clusters by their combination.
     guide : {"ensemble", "for", "uor", "fixed"} or callable
-        "ensemble" averages a sampled sparse posterior and a dense fit by their evidence. Others are
-        one fit of that family, and a callable takes the Pyro model and returns its guide.
+        "ensemble" averages the sampled posterior and a ridge, by how well they predict left-out
+        rows. Else one fit of that family predicts. A callable takes the model and returns a guide.
     method : {"fast", "score"}
         The Gaussian approximation, or sampled masks, which are far slower.
     occam : bool
@@ -80,7 +80,7 @@ ATTRIBUTES = """keep_prob_ : array, shape (n_features_in_,)
     notices_ : list of str
         How the model seems not to suit the table, and what was done to the data.
     model_, guide_
-        The Pyro objects, which take standardised terms; for an ensemble, its best sparse fit.
+        The Pyro objects, which take standardised terms.
     n_iter_ : int
     converged_ : bool"""
 
@@ -174,15 +174,15 @@ class TableEstimator(Estimator[TableFit]):
             self.feature_names_in_ = np.array(columns.labels, dtype=object)
         self.keep_prob_ = self.feature_importances_ = fit.keep_prob
         self.dense_weight_, self.converged_ = fit.dense_weight, fit.converged
-        self.model_, self.guide_ = fit.members[0].model, fit.members[0].posterior.guide
-        self.n_iter_ = max(len(member.posterior.losses) for member in fit.members)
+        self.model_, self.guide_ = fit.lead.model, fit.lead.posterior.guide
+        self.n_iter_ = fit.n_iter
         if target.classes is not None:
             self.classes_ = target.classes
         if fit.mixture.is_linear:
             shown = 0 if target.classes is None and len(target.names) == 1 else slice(None)
             self.coef_, self.intercept_ = (part[shown] for part in fit.coefficients())
         if target.likelihood.ordered:
-            cuts = [member.model.likelihood.noise()[0].tolist() for member in fit.mixture.members]
+            cuts = [member.noise[0].tolist() for member in fit.mixture.members]
             self.cut_points_ = fit.mixture.weights @ np.array(cuts)
         return self
 
@@ -197,7 +197,7 @@ class TableEstimator(Estimator[TableFit]):
     @property
     def unit_keep_prob_(self) -> list[np.ndarray]:
         """The keep probabilities of the units of `model_`: an array for each hidden layer."""
-        lead = self._fit_record.members[0]
+        lead = self._fit_record.lead
         if lead.is_linear:
             raise AttributeError("A linear model has no units: fit with hidden_layer_sizes.")
         layers = lead.model.unit_keep_prob(lead.posterior.keep_prob())

@@ -443,5 +443,5 @@ class DropoutVAR(Estimator[SeriesFit]):
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         fit = SeriesFit.from_state(state, state["params"]["random_state"])
-        own = System(state["system"])  # A second copy, which the user is free to train.
+        own = System(state["systems"][0])  # A second copy, which the user is free to train.
         return cls(**state["params"])._adopt(fit, own.model, own.guide)

@@ -10,10 +10,11 @@ from pyro_dropout._data.design import as_tensor
 from pyro_dropout._encoding.columns import as_table
 from pyro_dropout._encoding.rows import per_row, read_weights
 from pyro_dropout._evaluation.comparison import Part
+from pyro_dropout._gaussian.findings import any_kept
 from pyro_dropout._regression.curves.reading import shape_prob
 from pyro_dropout._regression.draws import draw_mixture, prior_masks
 from pyro_dropout._regression.fitted import TableFit
-from pyro_dropout._selection.joint import any_kept
+from pyro_dropout._regression.mixture import Mixture
 from pyro_dropout._variational.draws import Draws
 from pyro_dropout._variational.export import to_inference_data
 
@@ -69,7 +70,10 @@ def simulate(
     x, offset = fit.rows(part.X, part.extra.get("offset"), as_new=prior)
     y = as_tensor(target.to_model(data.outcomes[rows])).to(x.device)
     n_fitted = None if held_out else float(data.weight.sum())
-    draws = draw_mixture(fit.mixture, (x, y, offset), count, rng, prior=prior, n_fitted=n_fitted)
+    mixture = (
+        Mixture([replace(fit.lead, weight=1)]) if prior and fit.lead.is_linear else fit.mixture
+    )
+    draws = draw_mixture(mixture, (x, y, offset), count, rng, prior=prior, n_fitted=n_fitted)
     draws["y"] *= target.units.scale
     draws["y"] += target.units.centre
     return draws
@@ -77,7 +81,8 @@ def simulate(
 
 def to_arviz(fit: TableFit, data: UserData, count: int, held_out: bool, seed: int) -> Any:
     if (sampled := fit.selection.sampled) is not None:  # One model, so that all is joint.
-        fit = replace(fit, members=[replace(fit.members[0], weight=1, sampled=sampled)], shift=None)
+        alone = [replace(fit.lead, weight=0), replace(fit.members[1], weight=1)]
+        fit = replace(fit, members=alone, shift=None)
     encoding, target = fit.encoding, fit.encoding.target
     rows, rng = np.flatnonzero(data.weight), np.random.default_rng(seed)
     _check_size(fit, len(rows), count)
@@ -91,7 +96,7 @@ def to_arviz(fit: TableFit, data: UserData, count: int, held_out: bool, seed: in
         chains, masks = sampled.evenly(count)[0], posterior["z"]
         posterior["weights"] = sampled.as_reported(posterior["weights"])
     x, _ = fit.rows(data.part(rows[:1]).X, 0)
-    unfitted = prior_masks(fit.members[0], x, count, int(rng.integers(2**31)))
+    unfitted = prior_masks(fit.lead, x, count, int(rng.integers(2**31)))
 
     shapes = _shape_masks(fit)
 
@@ -154,7 +159,7 @@ def to_arviz(fit: TableFit, data: UserData, count: int, held_out: bool, seed: in
             else outcomes(observed),
         ),
         Draws(parameters(prior, unfitted), outcomes(prior.pop("y"))),
-        [part for m in fit.mixture.members for part in (m.model, m.posterior.guide)],
+        [fit.lead.model, fit.lead.posterior.guide],
         held_out=held_out,
         chains=chains,
         dims=dims,

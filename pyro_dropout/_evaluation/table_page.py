@@ -16,6 +16,7 @@ from pyro_dropout._evaluation.table_curves import likely_shapes
 from pyro_dropout._evaluation.table_draws import UserData, simulate
 from pyro_dropout._regression import findings
 from pyro_dropout._regression.fitted import TableFit
+from pyro_dropout._regression.member import Guided
 
 LEVEL = 0.95
 SIMULATIONS = 300
@@ -38,10 +39,12 @@ def page_results(
     if fit.sizes is not None:
         title = f"{title.replace('linear ', '')} with curves"
     if not fit.mixture.is_linear:
-        widths = " and ".join(map(str, fit.members[0].model.hidden_layer_sizes))
+        widths = " and ".join(map(str, fit.lead.model.hidden_layer_sizes))
         title = f"neural network with {widths} hidden units"
     outcome = target.names[0] if len(target.names) == 1 else "outcome"
-    losses = [m.posterior.losses for m in fit.mixture.members if m.posterior.losses]
+    losses = [
+        m.posterior.losses for m in fit.members if isinstance(m, Guided) and m.posterior.losses
+    ]
     return TableResults(
         model=title,
         targets=target.names,

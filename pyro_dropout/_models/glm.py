@@ -20,6 +20,12 @@ from pyro_dropout.likelihoods._registry import resolve
 MAX_JOINT_CLASSES = 16
 
 
+def has_covariance(likelihood: Likelihood) -> bool:
+    """Whether the outputs' covariance is worth its cost."""
+    is_quick = likelihood.expectation == "closed_form"
+    return likelihood.joint and not is_quick and likelihood.n_outputs <= MAX_JOINT_CLASSES
+
+
 class GLM(TableModel):
     """A generalised linear model whose inputs pass through one global mask (Maeda, eq. 8).
 
@@ -111,14 +117,8 @@ class GLM(TableModel):
             x,
             noise_scale=self.likelihood.noise_scale(),
             sample_weight=sample_weight,
-            covariance=self._has_covariance,
+            covariance=has_covariance(self.likelihood),
         )
-
-    @property
-    def _has_covariance(self) -> bool:
-        """Whether the outputs' covariance is worth its cost."""
-        is_quick = self.likelihood.expectation == "closed_form"
-        return self.likelihood.joint and not is_quick and self.linear.n_out <= MAX_JOINT_CLASSES
 
     @torch.no_grad()
     def initialize(

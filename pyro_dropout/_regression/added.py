@@ -8,42 +8,8 @@ import torch
 from torch import Tensor
 
 from pyro_dropout._core.moments import Moments
-from pyro_dropout._variational.nuisance import Clusters
+from pyro_dropout._gaussian.clusters import Random
 from pyro_dropout.likelihoods._observation import Observation
-
-
-@dataclass(frozen=True)
-class Random:
-    """The posterior of q random effects for k outputs, in the order of `Clusters.z`.
-
-    Attributes
-    ----------
-    covariance : list of arrays, shape (k, d, d)
-        Among the clusters of each grouping.
-    mean : array, shape (q, k)
-    doubt : list of arrays, shape (k, levels, d, d)
-        Each cluster's covariance, given all else.
-    lean : array, shape (k, q, c + 1), or None
-        How they move with the sampler's varying weights and the intercept. Where the clusters are
-        very many, those are known too well to matter.
-    """
-
-    covariance: list[np.ndarray]
-    mean: np.ndarray
-    doubt: list[np.ndarray]
-    lean: np.ndarray | None
-
-    def over(self, z: Any) -> Clusters:
-        return Clusters(z, [own.shape[1] for own in self.doubt], self.covariance)
-
-    def draw(self, moved: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Return departures from the mean, ``(draws, q, k)``, given those of the weights."""
-        parts = []
-        for own in self.doubt:
-            noise = rng.standard_normal((len(moved), *own.shape[:-1], 1))
-            parts.append((np.linalg.cholesky(own) @ noise).reshape(len(moved), len(own), -1))
-        drawn = np.concatenate(parts, axis=2).swapaxes(1, 2)
-        return drawn if self.lean is None else drawn + (self.lean @ moved.T).T
 
 
 @dataclass(frozen=True)

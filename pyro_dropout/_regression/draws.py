@@ -12,12 +12,13 @@ from torch import Tensor
 
 from pyro_dropout._core.masks import sample_global
 from pyro_dropout._core.moments import Moments
+from pyro_dropout._core.runtime import isolated
 from pyro_dropout._data.design import Design
+from pyro_dropout._gaussian.sampled import Sampled
 from pyro_dropout._regression.added import Added, Offset
-from pyro_dropout._regression.member import Member
+from pyro_dropout._regression.member import Guided, Member, Solved, observed
 from pyro_dropout._regression.mixture import Mixture
 from pyro_dropout._variational.posterior import draw
-from pyro_dropout._variational.sampling.sampled import Sampled
 
 _CELLS_PER_PASS = 1_000_000
 
@@ -50,13 +51,14 @@ def draw_mixture(
     for member, places in zip(mixture.members, shares, strict=True):
         done.clear()
         seed = int(rng.integers(2**31))
-        with member.posterior.replay(seed), _uncertain_intercept(member, n_fitted):
-            if member.sampled is None or prior:
-                passes = _passes(member, rows, len(places), prior)
-            else:
-                passes = _sampled_passes(
-                    member, rows, member.sampled.evenly(num_samples)[1][places], rng
-                )
+        if isinstance(member, Guided):
+            passes = _passes(member, rows, len(places), prior)
+            context = member.posterior.replay(seed)
+        else:
+            own, context = member.weights, isolated(seed)
+            at = own.evenly(num_samples)[1][places] if isinstance(own, Sampled) else places
+            passes = _solved_passes(member, rows, at, rng)
+        with context, _uncertain_intercept(member, n_fitted):
             for name, values in passes if len(places) else ():
                 if name not in result:
                     kind = bool if name == "z" else float
@@ -66,7 +68,7 @@ def draw_mixture(
     return result
 
 
-def prior_masks(member: Member, x: Design, num_samples: int, seed: int) -> np.ndarray:
+def prior_masks(member: Guided, x: Design, num_samples: int, seed: int) -> np.ndarray:
     """Draw the masks of the inputs from the prior, shaped ``(num_samples, n_masks)``."""
     with member.posterior.replay(seed):
         passes = draw(member.posterior, (x.rows(slice(1)),), {}, num_samples, prior=True)
@@ -80,9 +82,12 @@ def _uncertain_intercept(member: Member, n_fitted: float | None) -> AbstractCont
     The intercept is fitted as a point. Left so, a model that keeps no input has the same
     log-likelihood in every draw, and LOO fails on it.
     """
-    if not (n_fitted and member.is_linear and member.model.linear.bias is not None):
+    is_point = isinstance(member, Guided) and member.is_linear
+    if not (
+        n_fitted and is_point and (model := cast(Guided, member).model).linear.bias is not None
+    ):
         return nullcontext()
-    bias, likelihood = member.model.linear.bias, member.model.likelihood
+    bias, likelihood = model.linear.bias, model.likelihood
     scale = torch.ones_like(bias) * (n_fitted * likelihood.information()) ** -0.5
 
     def shift(_: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -92,28 +97,29 @@ def _uncertain_intercept(member: Member, n_fitted: float | None) -> AbstractCont
     return likelihood.register_forward_pre_hook(shift)
 
 
-def _sampled_passes(
-    member: Member, rows: tuple[Design, Tensor, Offset], at: np.ndarray, rng: Any
+def _solved_passes(
+    member: Solved, rows: tuple[Design, Tensor, Offset], at: np.ndarray, rng: Any
 ) -> Iterator[tuple[str, Tensor]]:
-    (x, y, offset), sampled = rows, cast(Sampled, member.sampled)
+    (x, y, offset), sampled = rows, member.weights
     step = max(_CELLS_PER_PASS // (max(x.shape) * sampled.mean.shape[1]), 1)
     for start in range(0, len(at), step):
         drawn = sampled.draw(at[start : start + step], rng)
-        z, weights, bias = (torch.from_numpy(part).to(x.device) for part in drawn)
+        weights, bias = (torch.from_numpy(part).to(x.device) for part in drawn[1:])
         f = x.times(weights) + bias[:, None]
-        if isinstance(offset, Added) and offset.random is not None:
+        if isinstance(sampled, Sampled):
+            yield "z", torch.from_numpy(drawn[0])
+        if isinstance(sampled, Sampled) and isinstance(offset, Added) and offset.random is not None:
             moved = np.concatenate([drawn[1], drawn[2][:, None]], 1) - sampled.mean
             effects = offset.random.draw(moved[:, [*sampled.varying, -1]], rng)
             f = f + f.new_tensor(np.stack([offset.z @ own for own in effects]))
             yield "random", f.new_tensor(offset.random.mean + effects)
-        fn = member.at(Moments(f), offset)
-        yield "z", z
+        fn = observed(member, Moments(f), offset)
         yield "y", fn.sample().reshape(len(bias), len(x), -1)
         yield from {"log_likelihood": fn.log_density(y), "weights": weights, "bias": bias}.items()
 
 
 def _passes(
-    member: Member, rows: tuple[Design, Tensor, Offset], count: int, prior: bool
+    member: Guided, rows: tuple[Design, Tensor, Offset], count: int, prior: bool
 ) -> Iterator[tuple[str, Tensor]]:
     x, y, offset = rows
     call = (member.inputs(x), y), {"offset": offset.mean if isinstance(offset, Added) else offset}
@@ -129,7 +135,7 @@ def _passes(
             bias = (bias + draws.latent.get("bias_error", 0)).expand(size, -1)
             yield from {"weights": weights, "bias": bias}.items()
             if isinstance(offset, Added):  # The Pyro model takes only its mean.
-                fn = member.at(Moments(x.times(weights) + bias[:, None]), offset)
+                fn = observed(member, Moments(x.times(weights) + bias[:, None]), offset)
                 outcomes, density = fn.sample(), None if prior else fn.log_density(y)
         yield "y", outcomes.reshape(size, len(x), -1)
         if density is not None:

@@ -11,12 +11,11 @@ from pyro_dropout._core.notices import warn
 from pyro_dropout._core.words import listing
 from pyro_dropout._encoding.encoding import ALWAYS, CLUSTER, NEVER
 from pyro_dropout._encoding.roles import Roles
+from pyro_dropout._gaussian.findings import chance, control_fdr, credible_sets, likeliest
+from pyro_dropout._gaussian.sampled import Sampled
+from pyro_dropout._gaussian.screen import screening_notice
 from pyro_dropout._regression.curves.reading import curve_prob
 from pyro_dropout._regression.fitted import TableFit
-from pyro_dropout._selection.joint import chance, likeliest
-from pyro_dropout._selection.result import control_fdr, credible_sets
-from pyro_dropout._variational.sampling.sampled import Sampled
-from pyro_dropout._variational.sampling.screen import screening_notice
 
 #: With no signal at all, the dense fit gets a little over half of the weight.
 HIGH_DENSE_WEIGHT = 0.7
@@ -83,9 +82,7 @@ def _positions(fit: TableFit, name: str, given: Any) -> list[int]:
 
 def _sampled(fit: TableFit) -> Sampled:
     if fit.sampled_inputs is None:
-        raise ValueError(
-            fit.refusal or "This model was saved by a release that kept no joint draws. Fit again."
-        )
+        raise ValueError(fit.refusal or fit.lacks)
     return fit.sampled_inputs
 
 
@@ -182,7 +179,7 @@ def notices(fit: TableFit) -> list[str]:
         texts.append(
             f"The noise depends on the inputs: its largest is {ratio:.3g} times its least."
         )
-    sampled = fit.selection.sampled if len(fit.members) > 1 else fit.members[0].sampled
+    sampled = fit.selection.sampled
     if sampled and (text := screening_notice(len(sampled.masks), len(sampled.keep_prob))):
         texts.append(text)
     return [*texts, *(notice.text for notice in columns.notices.all if notice.about is None)]

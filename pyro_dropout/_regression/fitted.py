@@ -13,14 +13,14 @@ from torch import Tensor
 from pyro_dropout._core.notices import warn
 from pyro_dropout._data.design import Design, as_tensor
 from pyro_dropout._encoding.encoding import Encoding
-from pyro_dropout._regression.added import Added, Offset, Random
+from pyro_dropout._gaussian.clusters import Random
+from pyro_dropout._gaussian.findings import Selection, by_parent
+from pyro_dropout._gaussian.sampled import Sampled
+from pyro_dropout._regression.added import Added, Offset
 from pyro_dropout._regression.curves.beyond import doubt, far_rows
-from pyro_dropout._regression.member import Member
+from pyro_dropout._regression.member import Guided, Member
 from pyro_dropout._regression.mixture import Mixture
 from pyro_dropout._regression.noise import Noise
-from pyro_dropout._selection.joint import by_parent
-from pyro_dropout._selection.result import Selection
-from pyro_dropout._variational.sampling.sampled import Sampled
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,12 @@ class TableFit:
     owner : str
         The estimator's name, for errors.
     members : list of Member
-        The first is the one that `model_` and `guide_` show.
+        The first is the fit that `model_` and `guide_` show, and the second any sampled posterior.
+        Either may have no weight.
     refusal : str or None
         Why the keep probabilities are no evidence about the inputs, if they are not.
+    n_iter, converged
+        The variational fits' most steps, and whether all of them met their stopping rule.
     extras : dict
         How the command read the training file.
     shift : array, shape (p + 1, k), or None
@@ -46,6 +49,8 @@ class TableFit:
         How the model seems not to suit the table.
     random : Random or None
     noise : Noise or None
+    lacks : str or None
+        Why there are no curves and no joint probabilities, if the record cannot give them.
     """
 
     owner: str
@@ -53,12 +58,19 @@ class TableFit:
     members: list[Member]
     selection: Selection
     refusal: str | None
+    n_iter: int
+    converged: bool
     extras: dict[str, Any] = field(default_factory=dict)
     shift: np.ndarray | None = None
     sizes: Any = None
     cautions: list[str] = field(default_factory=list)
     random: Random | None = None
     noise: Noise | None = None
+    lacks: str | None = None
+
+    @property
+    def lead(self) -> Guided:
+        return cast(Guided, self.members[0])
 
     @cached_property
     def mixture(self) -> Mixture:
@@ -75,15 +87,11 @@ class TableFit:
 
     @property
     def dense_weight(self) -> float:
-        return float(sum(m.weight for m in self.members if m.kind in ("dense", "dropout")))
-
-    @property
-    def converged(self) -> bool:
-        return all(member.posterior.converged for member in self.members)
+        return float(sum(member.weight for member in self.members if member.is_dense))
 
     def weights(self) -> tuple[np.ndarray, np.ndarray]:
         """Return a linear fit's mean weights ``(p, k)`` and intercepts, in the model's units."""
-        weights, bias = (part.cpu().numpy() for part in self.mixture.coefficients())
+        weights, bias = (part.numpy() for part in self.mixture.coefficients())
         if self.shift is None:
             return weights, bias
         return weights + self.shift[:-1], bias + self.shift[-1]
@@ -96,7 +104,7 @@ class TableFit:
 
     def rows(self, X: Any, offset: Any = None, *, as_new: bool = False) -> tuple[Design, Offset]:
         """Return rows and their offset as the members take them. `as_new` forgets all clusters."""
-        encoding, device = self.encoding, next(self.members[0].model.parameters()).device
+        encoding, device = self.encoding, next(self.lead.model.parameters()).device
         cells = encoding.cells(X, self.owner)
         warn(far_rows(encoding, cells, self.keep_prob))
         x, z = encoding.design(cells).to(device), None

@@ -1,30 +1,50 @@
-"""The kinds of linear fit that an ensemble holds."""
+"""A linear fit: one variational fit of the Pyro model, and the engine's posterior from there."""
 
-import math
+import copy
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, cast
 
+import numpy as np
 import torch
-from torch import Tensor
+from scipy.special import expit, logit
 
 from pyro_dropout._core.params import assign
+from pyro_dropout._data.design import DenseDesign, as_tensor
 from pyro_dropout._encoding.task import Task
+from pyro_dropout._gaussian.adjustment import Adjusted, adjust
+from pyro_dropout._gaussian.clusters import ROUGH, Clusters, Random, with_spreads
+from pyro_dropout._gaussian.expansion import Expansion, Point, array
+from pyro_dropout._gaussian.findings import Selection, by_parent, find_signals
+from pyro_dropout._gaussian.left_out import divided, share_of
+from pyro_dropout._gaussian.prior import Blocks
+from pyro_dropout._gaussian.ridge import ridge_path
+from pyro_dropout._gaussian.sampled import Sampled
+from pyro_dropout._gaussian.sampler import sample
+from pyro_dropout._layers.priors import UNMASKED_SCALE
 from pyro_dropout._models.glm import GLM
-from pyro_dropout._regression.components import Components
-from pyro_dropout._regression.greedy import promising_columns, start_at_least_squares
-from pyro_dropout._regression.member import Member
-from pyro_dropout._variational.expansion import derivatives
-from pyro_dropout._variational.recording import sharing
+from pyro_dropout._regression.member import Guided, Member, Solved
+from pyro_dropout._variational.outcome import Observed, around
 from pyro_dropout.guides import FixedGuide, FORGuide, UORGuide
 from pyro_dropout.likelihoods._registry import fresh
 
 GUIDES = {"for": FORGuide, "uor": UORGuide, "fixed": FixedGuide}
 
-#: The numbers of inputs that the sparse starts expect to matter.
-EXPECTED_INPUTS = (2, 5, 30, 100)
-
-#: A single start expects half of them, up to this many. More only adds steps.
+#: The fit starts by expecting half of the inputs to matter, up to this many. More only adds steps.
 _MOST_EXPECTED = 500
+
+#: With more rows than this to a column the prior has little say, and no dense fit is made.
+_MOST_ROWS_PER_COLUMN = 100
+
+#: Dropout alone does not bound the weight of a word that occurs in one class only. This does, as
+#: a prior standard deviation of 10 on the logit would.
+_RIDGE = 0.01
+
+
+class Found(NamedTuple):
+    members: list[Member]
+    selection: Selection
+    adjusted: Adjusted | None = None
+    random: Random | None = None
 
 
 def build(task: Task, ridge: float = 0.0) -> GLM:
@@ -46,123 +66,151 @@ def build(task: Task, ridge: float = 0.0) -> GLM:
     return model.to(task.x.device, torch.float64)
 
 
-def fit_single(task: Task, guide: Any) -> Member:
-    """Fit one guide, given by name or as a function of the model, from its usual start."""
+def fit_guide(task: Task, guide: Any) -> Guided:
+    """Fit a guide, given by name or as a function of the model. Random effects are an offset."""
+    task, guide = task.given_effects(), "for" if guide == "ensemble" else guide
     model = build(task)
     if guide == "for" and task.occam and task.n_masks > 2 * _MOST_EXPECTED:
         share = _MOST_EXPECTED / task.n_masks
         model.initialize(task.x, task.y, **task.per_row, keep_prob=share)
-        return Member(task.fit(model, FORGuide(model, init_keep_prob=share), warm_start=True))
-    return Member(task.fit(model, (guide if callable(guide) else GUIDES[guide])(model)))
+        return Guided(task.fit(model, FORGuide(model, init_keep_prob=share), warm_start=True))
+    return Guided(task.fit(model, (guide if callable(guide) else GUIDES[guide])(model)))
 
 
-def fit_sparse(task: Task, *, one_start: bool = False, rival: float = -math.inf) -> list[Member]:
-    """Fit the FOR family from several starts. It has many optima, and no one start finds all.
+def carried_on(
+    task: Task, guide: Any, first: Guided, weights: np.ndarray, keep: np.ndarray, there: Expansion
+) -> Guided:
+    """Go on with a fit whose model has gained terms or priors, from where the engine has got to.
 
-    Returns one member for each optimum, weighted by the number of starts that found it. `rival`
-    is the dense fit's bound.
+    `weights` are those if kept, with the intercept last.
     """
-    generator, rank = torch.Generator().manual_seed(task.seed), _rank_masks(task)
-    recordings: dict[Any, Any] = {}
-    members: list[Member] = []
-
-    def start(share: float, chosen: list[int] | None = None) -> None:
-        model = build(task)
-        model.initialize(task.x, task.y, **task.per_row, keep_prob=share)
-        # Copies of a column must not start alike, or they would stay at a saddle, both kept.
-        jitter = torch.randn(task.n_masks, generator=generator, dtype=torch.float64).to(rank.device)
-        keep = (jitter[rank] * 0.5 + jitter.new_tensor(share).logit()).sigmoid()
-        if chosen:
-            keep = start_at_least_squares(model, task, chosen, keep)
-        with sharing(recordings):
-            member = Member(task.fit(model, FORGuide(model, init_keep_prob=keep), warm_start=True))
-        if twin := next((other for other in members if _are_alike(member, other)), None):
-            twin.weight += 1
-        else:
-            members.append(member)
-
-    # They run in turn: one batch is slower for two starts, at which most fits stop.
-    shares = sorted({min(count / task.n_masks, 0.9) for count in EXPECTED_INPUTS})
-    start(shares.pop())
-    if shares and not one_start:
-        start(shares.pop(0))
-        # Where the densest and the sparsest start meet, those between them add nothing.
-        for share in shares if len(members) > 1 else ():
-            start(share)
-    if not task.likelihood.additive:
-        return members
-    n_rows, n_columns = task.x.shape
-    if task.n_masks > n_rows and (chosen := promising_columns(task)):
-        start(len(chosen) / task.n_masks, chosen)
-    # An effect in the difference of two columns needs both at once, which only the dense fit sees.
-    is_behind = rival > max(member.posterior.elbo for member in members) + 5
-    if is_behind and 3 * n_columns < n_rows and n_rows * n_columns**2 < 1e9:
-        start(0.9, (task.groups >= 0).nonzero()[:, 0].tolist())
-    return members
-
-
-def _are_alike(a: Member, b: Member) -> bool:
-    """Whether two starts found one optimum."""
-    gaps = (a.posterior.keep_prob()["z"] - b.posterior.keep_prob()["z"]).abs()
-    slack = max(0.1, 2e-5 * abs(a.posterior.elbo))  # The stopping rule's tolerance is relative.
-    return (
-        abs(a.posterior.elbo - b.posterior.elbo) < slack
-        and int((gaps > 0.05).sum()) <= len(gaps) // 10_000
-    )
-
-
-def _rank_masks(task: Task) -> Tensor:
-    """Order the masks by content, so that the jitter does not depend on the columns' order."""
-    y = task.y.reshape(len(task.y), -1)
-    products = task.x.transpose_times((y - y.mean(0)) * task.weight[:, None]).square().sum(1)
-    strength = products.new_zeros(task.n_masks + 1).index_add(0, task.groups + 1, products)[1:]
-    return strength.argsort(stable=True).argsort()
-
-
-def rotated(task: Task, dtype: torch.dtype | None = None) -> tuple[Task, Components | None]:
-    """Return the task of a dense fit, on principal components if they are affordable."""
-    task = replace(task, prior_keep=torch.ones(()))
-    if not Components.are_affordable(task.x):
-        return task, None
-    components, x = Components.learn(task.x, task.weight, task.groups < 0, dtype)
-    return replace(task, x=x, groups=components.groups(), slabs=None, variance=None), components
-
-
-def fit_dense(task: Task, components: Components | None) -> Member:
-    """Keep everything: a ridge whose penalty is learned. It takes what `rotated` returns."""
+    task, outcome = task.given_effects(), cast(Observed, there.outcome)
     model = build(task)
-    model.initialize(task.x, task.y, **task.per_row, keep_prob=1.0)
-    posterior = task.fit(model, FixedGuide(model, 1.0), warm_start=True)
-    if components is not None and (wider := _with_wider_slab(Member(posterior), task)):
-        second = task.fit(wider, FixedGuide(wider, 1.0), warm_start=True)
-        posterior = max(posterior, second, key=lambda fitted: fitted.elbo)
-    return Member(posterior, "dense", components=components)
+    model.likelihood.load_state_dict(outcome.likelihood.state_dict())
+    (layer := model.linear).slab.load_state_dict(first.model.linear.slab.state_dict())
+    information = array(task.x.column_squares(task.weight)) * there.curvature.sum(0)
+    information /= outcome.weight.sum()
+    # Doubt about a large effect would add more to the noise than the effect takes from it.
+    effects = np.bincount(task.groups.cpu() + 1, (weights[:-1] ** 2 * information).sum(1))[1:]
+    start = as_tensor(expit(logit(keep.clip(1e-9, 1 - 1e-12)).clip(max=np.log(20 + 100 * effects))))
+    with torch.no_grad():
+        assign(layer.weight, as_tensor(weights[:-1]))
+        if layer.bias is not None:
+            assign(layer.bias, as_tensor(weights[-1]))
+        prior = layer.prior_variance(task.x, model.likelihood.noise_scale(), task.weight)
+        assign(layer.log_scale, -0.5 * (prior.new_tensor(information) + 1 / prior).log())
+    if guide in ("ensemble", "for"):
+        made = FORGuide(model, init_keep_prob=start.to(task.x.device))
+    else:
+        made = (guide if callable(guide) else GUIDES[guide])(model)
+    return Guided(task.fit(model, made, warm_start=True, tol=1e-4))  # It starts near its optimum.
 
 
-@torch.no_grad()
-def _with_wider_slab(member: Member, task: Task) -> GLM | None:
-    """Return a new start, if a narrow slab left a clear effect on a small component unfitted."""
-    slope, curvature = derivatives(member.observation(task.x, task.offset), task.y, task.weight)
-    score, information = (
-        task.x.transpose_times(slope),
-        task.x.transpose_times(curvature, squared=True),
-    )
-    is_clear = score**2 > (2 * math.log(score.numel()) + 12) * information
-    if not is_clear.any():
-        return None
-    model = build(task)
-    model.load_state_dict(member.model.state_dict())
-    layer = model.linear
-    layer.slab.start_at(float((score / information)[is_clear].abs().max()))
-    precision = information + 1 / layer.prior_variance(task.x, 0, None)
-    assign(layer.weight, (score + information * layer.weight) / precision)
-    assign(layer.log_scale, -0.5 * precision.log())
-    return model
+def with_first_effects(task: Task) -> Task:
+    """Fit the random effects as if no input mattered. Too wide a spread errs towards no finding."""
+    likelihood = fresh(task.likelihood, task.likelihood.n_outputs).double()
+    y, weight = task.y.cpu().reshape(len(task.y), -1), task.weight.cpu()
+    base = y.new_zeros(len(y), likelihood.n_outputs)
+    base += 0 if task.offset is None else task.offset.cpu().reshape(len(y), -1)
+    with torch.no_grad():
+        level = array(likelihood._start(y, (weight / weight.sum())[:, None], base))[None]
+    outcome, fitted = Observed.of(likelihood, y, array(weight)), array(base) + level
+    x, none = DenseDesign(base[:, :0]), np.zeros(0, dtype=int)
+    empty = Expansion(x, outcome, level, level[:0], fitted, latent=task.clusters)
+    empty = empty.at(Point(fitted, 0 * fitted))
+    found = with_spreads(empty, level, none, np.zeros(0), ROUGH)
+    return replace(task, clusters=cast(Clusters, found.latent), effects=found.effects(fitted))
 
 
-def fit_dropout(task: Task, ridge: float) -> Member:
-    """Classic fast dropout at keep 0.5 (Wang & Manning), with a mask on every column."""
-    groups = torch.where(task.groups < 0, -1, (task.groups >= 0).cumsum(0) - 1)
-    task = replace(task, occam=False, groups=groups, prior_keep=None)
-    model = build(task, ridge)
-    return Member(task.fit(model, FixedGuide(model, 0.5)), "dropout")
+def expanded(lead: Guided, task: Task) -> tuple[Expansion, Blocks]:
+    """Return what the engine takes, starting from a fit."""
+    expansion, blocks = around(lead.posterior, task.x, task.y, task.weight, task.offset)
+    if task.clusters is not None:
+        point = Point(expansion.fitted + task.random_start(), expansion.point.var)
+        expansion = replace(expansion, latent=task.clusters).at(point)
+    slabs = np.zeros_like(blocks.groups) if task.slabs is None else task.slabs.cpu().numpy()
+    learns = task.prior_keep is None
+    return expansion, replace(blocks, slabs=slabs, learns_sparsity=learns, hints=task.hints)
+
+
+def solve(lead: Guided, task: Task, guide: Any) -> Found:
+    """Sample the posterior that a fit approximates. A guide that was named still predicts."""
+    expansion, blocks = expanded(lead, task)
+    sampled, expansion, alike, _ = sample(expansion, blocks, np.random.default_rng(task.seed))
+    adjusted = adjust(expansion, blocks, sampled) if (blocks.groups < 0).any() else None
+    shown = adjusted.applied(sampled) if adjusted else sampled
+    shown = shown.centred() if task.likelihood.joint else shown
+    inputs = by_parent(shown, blocks.hints.parents)
+    own = slice(np.searchsorted(shown.masks, blocks.n_lines))
+    signals = find_signals(inputs.keep_prob, inputs.masks, inputs.flat_z, alike[own, own])
+    selection = Selection(inputs.keep_prob, shown.effect, shown.effect_scale, signals, shown)
+    if task.clusters is not None:
+        members: list[Member] = [replace(lead, weight=0), _solved(shown, expansion.outcome, task)]
+        return Found(members, selection, adjusted, Random.of(expansion, shown))
+    point = shown.point(expansion)
+    doubt = expansion.outcome.most_doubt(point)
+    if not expansion.is_exact:
+        outcome = expansion.outcome.refitted(Point(point.mean, doubt * point.var))
+        expansion = replace(expansion, outcome=outcome)
+    sparse = replace(_solved(shown, expansion.outcome, task), doubt=doubt)
+    members = [replace(lead, weight=0), replace(sparse, weight=0)]
+    if guide == "ensemble":
+        members[1:] = _weighed(sparse, point, expansion, blocks, task, alike)
+    else:
+        members[0] = _with_wide_priors(lead, task, guide, sampled, expansion, blocks)
+    return Found(members, selection, adjusted)
+
+
+def _solved(weights: Any, outcome: Any, task: Task) -> Solved:
+    return Solved(weights, copy.deepcopy(outcome.likelihood).to(task.x.device))
+
+
+def _weighed(
+    sparse: Solved,
+    point: Point,
+    expansion: Expansion,
+    blocks: Blocks,
+    task: Task,
+    alike: np.ndarray,
+) -> list[Member]:
+    """Return the sampled posterior and the fits that keep every line, each with its share."""
+    outcome, noise, least = expansion.outcome, sparse.weights.noise, expansion.outcome.least_noise
+    width, is_perfect = blocks.width, False
+    if least is not None:
+        outcome, is_perfect = outcome.scaled(noise), bool((noise**2 < 10 * least).all())
+    if is_perfect or not blocks.n_lines or outcome.weight.sum() > _MOST_ROWS_PER_COLUMN * width:
+        return [sparse]
+    free = blocks.columns(), UNMASKED_SCALE**2
+    ridge, its_outcome, density = ridge_path(expansion, width, *free, alike)
+    rest = expansion.variance_without(cast(Sampled, sparse.weights).columns)
+    mean, var = divided(outcome, point, rest)
+    own = outcome.log_density(Point(mean, sparse.doubt * var))
+    if not (share := share_of(density, own, outcome.weight)):
+        return [sparse]
+    dense: list[Member] = [_solved(ridge, its_outcome, task)]
+    if task.mostly_zero and outcome.is_logit and blocks.n_lines >= max(len(task.y) / 10, 200):
+        dense.append(_dropout(task, width))
+    dense = [replace(member, weight=share / len(dense)) for member in dense]
+    return [replace(sparse, weight=1 - share), *dense]
+
+
+def _dropout(task: Task, width: int) -> Guided:
+    """Classic fast dropout at keep 0.5 (Wang & Manning), which predicts well from rare words."""
+    is_masked, padding = task.groups[:width] >= 0, task.x.shape[1] - width
+    x, groups = task.x.leading(width), torch.where(is_masked, is_masked.cumsum(0) - 1, -1)
+    lines = replace(task, x=x, occam=False, groups=groups, prior_keep=None, variance=None)
+    model = build(lines, _RIDGE)
+    return Guided(lines.fit(model, FixedGuide(model, 0.5)), is_dense=True, padding=padding)
+
+
+def _with_wide_priors(
+    lead: Guided, task: Task, guide: Any, sampled: Sampled, expansion: Expansion, blocks: Blocks
+) -> Guided:
+    """Give a fit the widths that the posterior has for columns that cancel, if it has any."""
+    squares = (sampled.mean[:-1] ** 2).max(1)
+    if not (is_wide := squares > 100 * blocks.variance).any():
+        return lead
+    given = 0 if task.variance is None else array(task.variance)
+    task = replace(task, variance=as_tensor(np.where(is_wide, 100 * squares, given)))
+    weights = np.vstack([sampled.effect, sampled.mean[-1]])
+    return carried_on(task, guide, lead, weights, sampled.keep_prob, expansion)

@@ -13,10 +13,11 @@ from pyro_dropout._data.extremes import MOST_CODED, described, usual_range
 from pyro_dropout._data.workers import cut
 from pyro_dropout._encoding.encoding import ALWAYS
 from pyro_dropout._encoding.task import Task
+from pyro_dropout._gaussian.expansion import Point, array
 from pyro_dropout._regression.curves import screen
 from pyro_dropout._regression.fitted import TableFit
 from pyro_dropout._regression.member import Member
-from pyro_dropout._variational.expansion import derivatives
+from pyro_dropout._variational.outcome import Observed
 
 #: The chance of a false alarm from each check, and the least share of the residuals' variance that
 #: is worth one.
@@ -57,10 +58,12 @@ class Residuals:
             part = task.rows(run)
             offset = fit.added(part.x, part.offset, task.clusters and task.clusters.z[run])
             fn = member.observation(part.x, offset)
-            slope = derivatives(fn, part.y, part.weight)[0]
-            parts.append([part.y.reshape(len(slope), -1), fn.f.mean, slope])
+            point, y = Point(array(fn.f.mean), array(fn.f.variance())), part.y.double().cpu()
+            noise, y = tuple(own.cpu() for own in fn.noise), y.reshape(len(y), -1)
+            slope = Observed(fn.likelihood, noise, y, weight[run]).derivatives(point)[0]
+            parts.append([y.numpy(), point.mean, slope * weight[run, None]])
         counted = weight[rows] > 0
-        found = (torch.cat(own).cpu().numpy()[counted] for own in zip(*parts, strict=True))
+        found = (np.concatenate(own)[counted] for own in zip(*parts, strict=True))
         rows = rows[counted]
         return cls(fit, inputs, task.cells.values(rows, inputs), weight[rows], *found)
 
@@ -74,12 +77,12 @@ class Residuals:
 
 
 @torch.no_grad()
-def misfits(fit: TableFit, task: Task, lines: list[Member]) -> list[str]:
-    """`lines` holds the fit without curves, if it has some: a rough one can hide clusters."""
+def misfits(fit: TableFit, task: Task, lines: Member | None) -> list[str]:
+    """`lines` is the fit without curves, if it has some: a rough one can hide clusters."""
     texts = [_censoring(fit), _order(fit)]
     if not fit.refusal and task.weight.count_nonzero() >= _FEWEST_ROWS:
         found = Residuals.of(fit, fit.mixture.members[0], task)
-        plain = Residuals.of(replace(fit, shift=None), lines[0], task) if lines else found
+        plain = Residuals.of(replace(fit, shift=None), lines, task) if lines else found
         texts += [_correlated_targets(found), _clusters(plain) or _bends(found)]
         texts += [_extreme_target(found) or _skew(found) or _uneven_noise(found)]
     return [text for text in texts if text]

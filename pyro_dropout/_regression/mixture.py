@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.optimize import elementwise
 from torch import Tensor
 
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._data.design import Design
 from pyro_dropout._regression.added import Offset
 from pyro_dropout._regression.member import Member
-from pyro_dropout._regression.roots import real_root, whole_root
 
 #: A member with less weight than this is not worth its time or its room in a file.
 NEGLIGIBLE = 1e-4
@@ -41,7 +41,9 @@ class Mixture:
 
     def coefficients(self) -> tuple[Tensor, Tensor]:
         """Return the mean weights ``(p, k)`` and intercepts ``(k,)`` of linear members."""
-        shares = list(zip(self.weights, map(Member.coefficients, self.members), strict=True))
+        shares = [
+            (w, one.coefficients()) for w, one in zip(self.weights, self.members, strict=True)
+        ]
         weights, bias = (torch.stack([w * pair[i] for w, pair in shares]).sum(0) for i in (0, 1))
         return weights, bias
 
@@ -93,7 +95,7 @@ class Mixture:
 
     def passes(self, x: Design, offset: Offset) -> Iterator[tuple[slice, _Parts]]:
         """Yield runs of rows, with each member's weight and distribution of y."""
-        width = self.members[0].model.likelihood.n_outputs
+        width = self.members[0].likelihood.n_outputs
         step = max(_ROWS_PER_PASS[self.is_linear] // -(-width // 8), 1)
         for start in range(0, len(x), step):
             rows = slice(start, start + step)
@@ -117,11 +119,11 @@ def _over_draws(values: Any) -> Any:
 
 
 def _cdf(parts: _Parts, y: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
-    total = np.zeros(y[rows].shape)
+    total = np.zeros(y.shape)
     for weight, fn in parts:
         f = Moments(fn.f.mean[..., rows, :], None if fn.f.var is None else fn.f.var[..., rows, :])
         noise = (part[rows] if part.dim() == 2 else part for part in fn.noise)  # If by row.
-        total += weight * _over_draws(fn.likelihood.predictive_cdf(y[rows], f, *noise))
+        total += weight * _over_draws(fn.likelihood.predictive_cdf(y, f, *noise))
     return total
 
 
@@ -129,10 +131,27 @@ def _quantile(parts: _Parts, prob: float) -> np.ndarray:
     mean = _mean(parts).cpu().numpy()
 
     def excess(points: np.ndarray, cells: np.ndarray) -> np.ndarray:
-        y = mean.copy()
-        y.flat[cells] = points
-        rows, place = np.unique(cells // y.shape[1], return_inverse=True)
-        return _cdf(parts, y, rows)[place, cells % y.shape[1]] - prob
+        rows, columns = np.divmod(cells, mean.shape[1])
+        y, places = mean[rows], (np.arange(len(rows)), columns)
+        y[places] = points
+        return _cdf(parts, y, rows)[places] - prob
 
-    solve = whole_root if parts[0][1].likelihood.discrete else real_root
-    return solve(excess, mean.ravel(), 1e-9 * min(prob, 1 - prob)).reshape(mean.shape)
+    start, cells = mean.ravel(), (np.arange(mean.size),)
+    if not parts[0][1].likelihood.discrete:
+        ends = elementwise.bracket_root(excess, start - 1, start + 1, factor=4, args=cells).bracket
+        limits = {"xatol": 1e-12, "fatol": 1e-9 * min(prob, 1 - prob)}
+        return elementwise.find_root(excess, ends, args=cells, tolerances=limits).x.reshape(
+            mean.shape
+        )
+
+    def between(points: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """Between whole numbers the cdf is interpolated, from 0 at -1."""
+        return np.where(points > -1, excess(points.clip(min=1e-9 - 1), cells) + 1e-12, -prob)
+
+    reach = 1 + 2 * start**0.5
+    ends = elementwise.bracket_root(
+        between, start - reach, start + reach, factor=4, args=cells
+    ).bracket
+    below = elementwise.find_root(between, ends, args=cells, tolerances={"xatol": 0.9}).bracket[0]
+    count = np.ceil(below).clip(min=0)
+    return (count + (between(count, *cells) < 0)).reshape(mean.shape)

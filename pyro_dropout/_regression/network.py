@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from pyro_dropout._core.notices import warn
 from pyro_dropout._encoding.task import Task
-from pyro_dropout._regression.member import Member
+from pyro_dropout._regression.member import Guided
 from pyro_dropout._regression.network_start import Architecture, Fitted, Starts
 
 #: The inputs' keep probabilities at the start.
@@ -37,7 +37,7 @@ FLAT = 0.15
 EMPTY_MARGIN = 3.0
 
 
-def fit_networks(task: Task, guide: Any, shape: Architecture, noise: str) -> list[Member]:
+def fit_networks(task: Task, guide: Any, shape: Architecture, noise: str) -> list[Guided]:
     """Return networks to be averaged. The first one says which inputs and units matter."""
     if not task.fit_intercept:
         raise ValueError("A network always has intercepts: leave fit_intercept=True.")
@@ -70,7 +70,7 @@ def fit_networks(task: Task, guide: Any, shape: Architecture, noise: str) -> lis
     _warn_of_trouble(fits[0], collapsed, starts)
     gains = torch.tensor([fit.gain for fit in fits], dtype=torch.float64)
     weights = (gains / (TEMPERATURE * float(task.weight.sum()))).softmax(0).tolist()
-    return [Member(fit.posterior, "network", w) for fit, w in zip(fits, weights, strict=True)]
+    return [Guided(fit.posterior, w) for fit, w in zip(fits, weights, strict=True)]
 
 
 def _likelihoods(task: Task, noise: str) -> list[Any]:

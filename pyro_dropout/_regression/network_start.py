@@ -14,7 +14,7 @@ from pyro_dropout._core.runtime import isolated
 from pyro_dropout._data.design import DenseDesign, Design, SharedDesign
 from pyro_dropout._encoding.task import Task
 from pyro_dropout._models.mlp import MLP, layer_sizes
-from pyro_dropout._regression.member import Member
+from pyro_dropout._regression.member import Guided
 from pyro_dropout._variational.adam import Recipe, cosine
 from pyro_dropout._variational.posterior import Posterior
 from pyro_dropout.guides import FixedGuide, FORGuide, MaskGuide, UORGuide
@@ -44,7 +44,7 @@ class Fitted:
 
     def spread(self, x: Design) -> float:
         """Return the standard deviation of the predictor over some of these rows."""
-        f = Member(self.posterior, "network").observation(x.rows(slice(0, 500)), None).f
+        f = Guided(self.posterior).observation(x.rows(slice(0, 500)), None).f
         return float(f.mean.mean(0).std(0, correction=0).max())
 
 

@@ -11,7 +11,7 @@ from pyro_dropout._data.design import DenseDesign, Design, as_tensor
 from pyro_dropout._data.scaling import Scaling, weighted_quantile
 from pyro_dropout._encoding.task import Task
 from pyro_dropout._regression.added import Offset
-from pyro_dropout._regression.ensemble import fit_linear
+from pyro_dropout._regression.linear import fit_guide, solve
 from pyro_dropout._regression.mixture import Mixture
 from pyro_dropout.likelihoods._heteroscedastic import Spread
 
@@ -41,7 +41,7 @@ class Noise:
         """`task` has the rows' own weights, and the fit had those times `precision`."""
         mean, var = mixture.predictor(task.x, offset)
         y = task.likelihood.linked(task.y).reshape(mean.shape)
-        scale = mixture.members[0].observation(task.x.rows(slice(1)), None).noise[0]
+        scale = mixture.members[0].noise[0]
         leverage = (var * precision / scale**2).clamp(max=0.8)  # A fit leans towards its rows.
         squares = ((y - mean) / scale) ** 2 / (1 - leverage)
         excess = (squares - task.weight @ squares / task.weight.sum()) * task.weight[:, None]
@@ -59,9 +59,8 @@ class Noise:
         second = Task(
             *rows, Spread(y.shape[1]), groups, seed=task.seed, options={"progress": False}
         )
-        weights, bias = (
-            part.numpy() for part in Mixture(fit_linear(second, "ensemble")).coefficients()
-        )
+        members = solve(fit_guide(second, "ensemble"), second, "ensemble").members
+        weights, bias = (part.numpy() for part in Mixture(members).coefficients())
         weights = weights * scaling.inverse[:, None]
         bias = bias - centre @ weights
         seen = np.column_stack([features, features @ weights + bias])[weight > 0]
@@ -84,5 +83,5 @@ def _fences(features: np.ndarray, weight: np.ndarray) -> np.ndarray:
 
 
 def _features(mixture: Mixture, x: Design, columns: np.ndarray) -> np.ndarray:
-    mean = x.times(mixture.coefficients()[0])
+    mean = x.times(mixture.coefficients()[0].to(x.device))
     return torch.cat([x.columns(as_tensor(columns).to(x.device)), mean, mean**2], 1).cpu().numpy()

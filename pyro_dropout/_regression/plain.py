@@ -10,7 +10,7 @@ from pyro_dropout._regression.fitted import TableFit
 
 
 def to_sequential(fit: TableFit, threshold: float, dtype: torch.dtype) -> nn.Sequential:
-    lead, encoding = fit.members[0], fit.encoding
+    lead, encoding = fit.lead, fit.encoding
     if lead.is_linear:
         raise ValueError(
             "to_sequential is for networks. A linear model is its coef_ and intercept_."

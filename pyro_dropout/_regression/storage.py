@@ -15,21 +15,22 @@ from pyro_dropout._encoding.groupings import Grouping
 from pyro_dropout._encoding.scaling import UsedTerms
 from pyro_dropout._encoding.shapes import Basis, Shape
 from pyro_dropout._encoding.targets import Target
+from pyro_dropout._gaussian.clusters import Random
+from pyro_dropout._gaussian.findings import Selection, Signal
+from pyro_dropout._gaussian.ridge import Ridge
+from pyro_dropout._gaussian.sampled import Sampled
 from pyro_dropout._models.glm import GLM
 from pyro_dropout._models.mlp import MLP
-from pyro_dropout._regression.added import Random
-from pyro_dropout._regression.components import Components
 from pyro_dropout._regression.fitted import TableFit
-from pyro_dropout._regression.member import Member
+from pyro_dropout._regression.member import Guided, Member, Solved
 from pyro_dropout._regression.noise import Noise
-from pyro_dropout._selection.result import Selection, Signal
 from pyro_dropout._variational.posterior import Posterior
-from pyro_dropout._variational.sampling.sampled import Sampled
 from pyro_dropout.guides._fixed import restored, saved_origin
-from pyro_dropout.likelihoods._registry import describe, rebuild
+from pyro_dropout.likelihoods._registry import describe, fresh, rebuild
 
 State = dict[str, Any]
-_COMPONENTS = ("unmasked", "directions", "explained")
+_PLAIN = ("refusal", "n_iter", "converged", "extras", "shift", "sizes", "cautions", "lacks")
+_RIDGE = ("mean", "basis", "var", "rest", "noise")
 _RANDOM, _NOISE = ("covariance", "mean", "doubt", "lean"), ("columns", "limits", "weights")
 _SAMPLED = ("keep_prob", "keep_prob_se", "mean", "noise", "masks", "weights", "bias")
 
@@ -49,33 +50,24 @@ def table_state(fit: TableFit) -> State:
         },
         "signal_sizes": [len(signal.masks) for signal in found.signals],
         "sampled": found.sampled and _sampled_state(found.sampled),
-        "sampled_predicts": fit.members[0].sampled is not None,
-        "shift": fit.shift,
-        "sizes": fit.sizes,
-        "cautions": fit.cautions,
         "random": fit.random and {name: getattr(fit.random, name) for name in _RANDOM},
         "noise": fit.noise and {name: getattr(fit.noise, name) for name in _NOISE},
-        "refusal": fit.refusal,
-        "extras": fit.extras,
+        **{name: getattr(fit, name) for name in _PLAIN},
     }
 
 
 def table_from_state(owner: str, state: State) -> TableFit:
     encoding = _encoding(state["encoding"], state["members"][0]["arguments"]["n_outputs"])
-    members = [_member(member, encoding) for member in state["members"]]
     found, starts = state["selection"], np.cumsum(state["signal_sizes"], dtype=int)[:-1]
     fields = (np.split(joined, starts) for joined in found["signals"])
     signals = [Signal(*parts) for parts in zip(*fields, strict=True)]
     known = found["keep_prob"], found["effect"], found["effect_scale"]
-    sampled = state.get("sampled") and _sampled(state["sampled"], encoding.groups, *known[1:])
-    members[0].sampled = sampled if state.get("sampled_predicts") else None
-    added: State = {
-        key: state[key] for key in ("extras", "shift", "sizes", "cautions") if key in state
-    }
+    sampled = state["sampled"] and _sampled(state["sampled"], encoding.groups, *known[1:])
+    members = [_member(member, encoding, sampled) for member in state["members"]]
+    added: State = {name: state[name] for name in _PLAIN}
     for key, kind in [("random", Random), ("noise", Noise)]:
-        added[key] = state.get(key) and kind(**state[key])
-    selection = Selection(*known, signals, sampled)
-    return TableFit(owner, encoding, members, selection, state["refusal"], **added)
+        added[key] = state[key] and kind(**state[key])
+    return TableFit(owner, encoding, members, Selection(*known, signals, sampled), **added)
 
 
 def _sampled_state(sampled: Sampled) -> State:
@@ -123,17 +115,16 @@ def _encoding_state(encoding: Encoding) -> State:
         "input_mask": encoding.input_mask,
         "has_offset": encoding.has_offset,
         "groupings": list(map(_grouping_state, encoding.groupings)),
-        "wide": encoding.wide,
     }
 
 
 def _encoding(state: State, n_outputs: int) -> Encoding:
     x, used, y = state["columns"], state["scaling"], state["target"]
     notices = Notices(Notice(text, position) for position, text in x["notes"])
-    kinds = dict(x["categories"]), x["ignored"], x.get("times", []), x["flagged"]
+    kinds = dict(x["categories"]), x["ignored"], x["times"], x["flagged"]
     scaling, units = (Scaling(part["centre"], part["scale"]) for part in (used, y))
-    usual = {position: Usual(*ends) for position, *ends in x.get("usual", ())}
-    shapes = x.get("shapes") and list(map(_shape, x["shapes"]))
+    usual = {position: Usual(*ends) for position, *ends in x["usual"]}
+    shapes = x["shapes"] and list(map(_shape, x["shapes"]))
     return Encoding(
         Columns(
             x["size"],
@@ -141,17 +132,16 @@ def _encoding(state: State, n_outputs: int) -> Encoding:
             x["fill"],
             *kinds,
             notices,
-            x.get("ranges"),
+            x["ranges"],
             shapes,
             usual,
-            x.get("held", []),
+            x["held"],
         ),
         UsedTerms(used["used"], scaling, used["deviation"], used["mostly_zero"]),
         Target(rebuild(y["likelihood"], n_outputs), y["names"], y["classes"], units),
         state["input_mask"],
         state["has_offset"],
-        list(map(_grouping, state.get("groupings", ()))),
-        state.get("wide"),
+        list(map(_grouping, state["groupings"])),
     )
 
 
@@ -186,7 +176,26 @@ def _shape(state: State) -> Shape:
 
 
 def _member_state(member: Member) -> State:
-    model, posterior, rotation = member.model, member.posterior, member.components
+    if isinstance(member, Guided):
+        return _guided_state(member)
+    state = {"weight": member.weight, "likelihood": to_arrays(member.likelihood.state_dict())}
+    if isinstance(member.weights, Sampled):
+        return {"kind": "sampled", "doubt": member.doubt, **state}
+    return {"kind": "ridge", **state, **{name: getattr(member.weights, name) for name in _RIDGE}}
+
+
+def _member(state: State, encoding: Encoding, sampled: Sampled) -> Member:
+    if state["kind"] == "guided":
+        return _guided(state, encoding)
+    likelihood = fresh(encoding.target.likelihood, encoding.target.likelihood.n_outputs).double()
+    likelihood.load_state_dict(to_tensors(state["likelihood"]))
+    if state["kind"] == "sampled":
+        return Solved(sampled, likelihood, state["weight"], state["doubt"])
+    return Solved(Ridge(**{name: state[name] for name in _RIDGE}), likelihood, state["weight"])
+
+
+def _guided_state(member: Guided) -> State:
+    model, posterior = member.model, member.posterior
     layer = model.linear if member.is_linear else model.layers[0]
     if member.is_linear:
         kind = "restricted_glm" if model.restricted else "glm"
@@ -196,7 +205,8 @@ def _member_state(member: Member) -> State:
         kind, names = "mlp", ("hidden_layer_sizes", "activation", "unit_prior_keep")
         own = {name: getattr(model, name) for name in names} | {"per_weight": layer.per_weight}
     return {
-        "kind": member.kind,
+        "kind": "guided",
+        "is_dense": member.is_dense,
         "weight": member.weight,
         "padding": member.padding,
         "model": kind,
@@ -210,7 +220,13 @@ def _member_state(member: Member) -> State:
         },
         "parameters": to_arrays(model.state_dict()),
         "keep_prob": to_arrays(posterior.keep_prob()),
-        "components": rotation and to_arrays({key: getattr(rotation, key) for key in _COMPONENTS}),
+        **to_arrays(
+            {
+                "variance": layer.slab.given[:, 0]
+                if model.occam and layer.slab.given is not None
+                else None
+            }
+        ),
         "losses": np.array(posterior.losses),
         **saved_origin(posterior.guide),
         "elbo": float(posterior.elbo),
@@ -218,21 +234,19 @@ def _member_state(member: Member) -> State:
     }
 
 
-def _member(state: State, encoding: Encoding) -> Member:
+def _guided(state: State, encoding: Encoding) -> Guided:
     """Whatever its guide was, a `FixedGuide` now holds the same distribution."""
     arguments, parameters = dict(state["arguments"]), to_tensors(state["parameters"])
     arguments["likelihood"] = rebuild(arguments["likelihood"], arguments["n_outputs"])
-    is_divided = arguments.pop("group_slab", False)
+    is_divided = state["model"] != "mlp" and arguments.pop("group_slab")
     model: Any = {"glm": GLM, "restricted_glm": GLM, "mlp": MLP}[state["model"]](**arguments)
     model.restricted = state["model"] == "restricted_glm"
-    padding = state.get("padding", 0)
     if is_divided:
         model.linear.slab.divide(torch.from_numpy(encoding.slabs[: model.n_features]))
-    if encoding.variance.any() and state["kind"] == "sparse":
-        model.linear.slab.fix(torch.from_numpy(encoding.variance))
+    if state["variance"] is not None:
+        model.linear.slab.fix(torch.from_numpy(state["variance"]))
     model.to(next(iter(parameters.values())).dtype).load_state_dict(parameters)
     guide = restored(model, to_tensors(state["keep_prob"]), state)
     record = {key: state[key] for key in ("elbo", "converged")}
     posterior = Posterior(model, guide, losses=state["losses"].tolist(), **record)
-    rotation = state["components"] and Components(**to_tensors(state["components"]))
-    return Member(posterior, state["kind"], state["weight"], rotation, padding=padding)
+    return Guided(posterior, state["weight"], state["is_dense"], state["padding"])

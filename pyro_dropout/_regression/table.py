@@ -9,23 +9,17 @@ import numpy as np
 from pyro_dropout._core.notices import warn
 from pyro_dropout._encoding.encoding import Encoding
 from pyro_dropout._encoding.task import Task
-from pyro_dropout._regression.clusters import settled, with_first_effects
+from pyro_dropout._gaussian.findings import Selection, any_kept
 from pyro_dropout._regression.curves.beyond import shape_sizes
 from pyro_dropout._regression.curves.fit import fit_shapes
 from pyro_dropout._regression.curves.reading import curve_prob
-from pyro_dropout._regression.ensemble import fit_linear
 from pyro_dropout._regression.fitted import TableFit
-from pyro_dropout._regression.linear import fit_single
-from pyro_dropout._regression.member import Member
+from pyro_dropout._regression.linear import Found, fit_guide, solve, with_first_effects
+from pyro_dropout._regression.member import Guided
 from pyro_dropout._regression.misfit import misfits
-from pyro_dropout._regression.mixture import NEGLIGIBLE
 from pyro_dropout._regression.network import fit_networks
 from pyro_dropout._regression.network_start import Architecture
 from pyro_dropout._regression.noise import Noise
-from pyro_dropout._regression.sampling import Found, sample_clustered, sample_members
-from pyro_dropout._regression.together import with_joint_effects
-from pyro_dropout._selection.joint import any_kept
-from pyro_dropout._selection.result import Selection
 from pyro_dropout.guides import BlockGuide, FORGuide
 
 #: No row counts for more than so many times the typical one, or less, by its noise.
@@ -45,7 +39,7 @@ class Plan:
     network: Architecture | None
 
     def fit(self, encoding: Encoding, task: Task) -> TableFit:
-        lines: list[Member] = []
+        lines = None
         if self.network is not None:
             fit = self._record(
                 encoding, task, fit_networks(task, self.guide, self.network, self.noise)
@@ -60,25 +54,18 @@ class Plan:
             warn(text)
         return fit
 
-    def _additive(self, encoding: Encoding, task: Task) -> tuple[TableFit, Task, list[Member]]:
+    def _additive(self, encoding: Encoding, task: Task) -> tuple[TableFit, Task, Guided | None]:
         """Also return the task with any curves, and the fit that had none, where there are some."""
-        if task.clusters is None:
-            members = fit_linear(task, self.guide)
-        else:
-            task = with_first_effects(task)
-            members = [fit_single(task.given_effects(), "for")]
-        if self.guide in ("ensemble", "for") and task.occam:
-            encoding, task, members = with_joint_effects(encoding, task, members)
+        task = task if task.clusters is None else with_first_effects(task)
+        lines = fit_guide(task, self.guide)
         if self.effects == "linear":
-            return self._record(encoding, task, members), task, []
-        if task.clusters is not None:
-            members[0], task, _ = settled(members[0], task)
-        lines, with_pairs = members[: task.clusters is None], self.effects == "interactions"
-        encoding, wider, members = fit_shapes(encoding, task, members, self.guide, with_pairs)
-        lines = [replace(member, padding=wider.x.shape[1] - task.x.shape[1]) for member in lines]
-        return self._record(encoding, wider, members), wider, lines
+            return self._record(encoding, task, [lines]), task, None
+        with_pairs = self.effects == "interactions"
+        encoding, wider, lead = fit_shapes(encoding, task, lines, self.guide, with_pairs)
+        lines = replace(lines, padding=wider.x.shape[1] - task.x.shape[1])
+        return self._record(encoding, wider, [lead]), wider, None if task.clusters else lines
 
-    def _with_noise(self, encoding: Encoding, task: Task) -> tuple[TableFit, Task, list[Member]]:
+    def _with_noise(self, encoding: Encoding, task: Task) -> tuple[TableFit, Task, Guided | None]:
         """Fit, learn the noise, fit again with each row weighted by its precision, and relearn."""
         if not (task.likelihood.additive and task.likelihood.exact):
             raise ValueError("noise='input' needs likelihood='normal' or 'lognormal'.")
@@ -95,17 +82,15 @@ class Plan:
         )
         return replace(fit, noise=noise), final, lines
 
-    def _record(self, encoding: Encoding, task: Task, members: list[Member]) -> TableFit:
-        """Find what the fits say about the inputs, and let go of those that do not count."""
-        if (refusal := _reason_to_refuse(members[0])) is not None:
-            found = Found(members, _as_fitted(members[0], encoding))
-        elif task.clusters is not None:
-            found = sample_clustered(members[0], task)
+    def _record(self, encoding: Encoding, task: Task, fits: list[Guided]) -> TableFit:
+        """Find what the fits say about the inputs."""
+        if (refusal := _reason_to_refuse(fits[0])) is None:
+            found = solve(fits[0], task, self.guide)
         else:
-            found = sample_members(members, task, quick=self.guide != "ensemble")
-        lead, *others = found.members
-        members = [lead, *(member for member in others if member.weight >= NEGLIGIBLE)]
-        fit = TableFit(self.owner, encoding, members, found.selection, refusal, random=found.random)
+            found = Found([*fits], _as_fitted(fits[0], encoding))
+        guided = [member.posterior for member in found.members if isinstance(member, Guided)]
+        training = max(len(own.losses) for own in guided), all(own.converged for own in guided)
+        fit = TableFit(self.owner, encoding, *found[:2], refusal, *training, random=found.random)
         if found.adjusted is not None:
             fit = replace(fit, shift=found.adjusted.shift(fit.weights()[0]))
         if encoding.target.likelihood.link == "log":
@@ -125,7 +110,7 @@ def _noise(fit: TableFit, task: Task, precision: Any = 1.0) -> Noise:
     return Noise.learn(fit.mixture, task, offset, len(fit.encoding.plain), precision)
 
 
-def _reason_to_refuse(lead: Member) -> str | None:
+def _reason_to_refuse(lead: Guided) -> str | None:
     if not lead.is_linear:
         return (
             "A network's keep probabilities describe one of many local optima. They end near 0 or "
@@ -146,7 +131,7 @@ def _reason_to_refuse(lead: Member) -> str | None:
     return None
 
 
-def _as_fitted(member: Member, encoding: Encoding) -> Selection:
+def _as_fitted(member: Guided, encoding: Encoding) -> Selection:
     """Return a fit's own keep probabilities and weights, with no intervals and no sets."""
     keep = member.posterior.keep_prob()
     if member.is_linear:

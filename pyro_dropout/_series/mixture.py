@@ -51,10 +51,8 @@ class Mixture:
         return [np.concatenate(paths)[order] for paths in zip(*parts, strict=True)]
 
     def state(self) -> dict[str, Any]:
-        first, *others = (system.state for system in self.systems)
-        return {"system": first, **({"others": others, "weights": self.weights} if others else {})}
+        return {"systems": [system.state for system in self.systems], "weights": self.weights}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        systems = [System(saved) for saved in (state["system"], *state.get("others", ()))]
-        return cls(systems, state["weights"] if len(systems) > 1 else [1])
+        return cls(list(map(System, state["systems"])), state["weights"])

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pyro_dropout._data.design import as_design
 from pyro_dropout._models.var import VAR
-from pyro_dropout._variational.forward import Forward
+from pyro_dropout._series.forward import Forward
 from pyro_dropout.likelihoods._continuous import MIN_SCALE
 
 MOST_STEPS = 15

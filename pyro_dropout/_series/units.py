@@ -135,7 +135,7 @@ class Units:
             **{key: {"labels": c.labels, "named": c.named} for key, c in labels.items()},
             **{key: {"center": s.centre, "scale": s.scale} for key, s in scalings.items()},
             "transforms": self.transforms.kinds,
-            **({"pattern": asdict(self.pattern)} if self.pattern else {}),
+            "pattern": self.pattern and asdict(self.pattern),
         }
 
     @classmethod
@@ -144,7 +144,7 @@ class Units:
             Columns(state[k]["labels"], state[k]["named"]) for k in ("names", "inputs")
         )
         series, exog = (Scaling(state[k]["center"], state[k]["scale"]) for k in ("series", "exog"))
-        saved = state.get("pattern")
+        saved = state["pattern"]
         pattern = saved and Pattern(Terms(**saved["terms"]), saved["offered"], saved["removed"])
         transforms = Transforms(state["transforms"], names, pattern.terms.period if pattern else 1)
         return cls(names, inputs, transforms, series, exog, pattern)

@@ -239,9 +239,9 @@ class Posterior:
             A row for each mask: its keep probability under the ``guide`` and under the ``sampler``,
             the ``gap`` by which the first is higher, and the sampler's standard error ``se``.
         """
-        from pyro_dropout._variational.sampling import masks  # It builds on this class.
+        from pyro_dropout._variational import sampling  # Most posteriors never need the engine.
 
-        return masks.compare_with_guide(self, masks.sample_masks(self, x, y, **options))
+        return sampling.compare_with_guide(self, sampling.sample_masks(self, x, y, **options))
 
     def _outcome_names(self, args: Any, kwargs: Any) -> list[str]:
         """Return the observed sites; in a call without y, those that the guide does not draw."""

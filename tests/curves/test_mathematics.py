@@ -1,21 +1,17 @@
-"""Bases, the joint Gaussian and the integrated masks, against direct computation."""
+"""Bases, Bayes factors and the integrated masks, against direct computation."""
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from pyro_dropout._core.moments import Moments
 from pyro_dropout._encoding.shapes import learn_basis
+from pyro_dropout._gaussian import prior
+from pyro_dropout._gaussian.certain import Certain
 from pyro_dropout._regression.curves import screen
 from pyro_dropout._regression.curves.parts import log_factor
-from pyro_dropout._regression.joint import Joint
-from pyro_dropout._variational.sampling import prior
-from pyro_dropout._variational.sampling.certain import Certain
-from pyro_dropout.likelihoods import Normal
 
 
 @given(st.integers(0, 99), st.sampled_from([1, 3, 1000]), st.booleans())
@@ -39,21 +35,6 @@ def evidence(columns, variance, y, noise=1.0):
     return stats.multivariate_normal(
         cov=columns * variance @ columns.T + noise * np.eye(len(y))
     ).logpdf(y)
-
-
-def test_the_bayes_factor_of_a_block_is_the_ratio_of_gaussian_evidences():
-    rng = np.random.default_rng(0)
-    columns, variance = rng.normal(size=(40, 7)) + rng.normal(size=(40, 1)), rng.random(7)
-    y = columns @ rng.normal(size=7) * 0.3 + rng.normal(size=40)
-    zeros = torch.zeros(40, 1, dtype=torch.float64)
-    joint = Joint(
-        Normal().double(), torch.tensor(y), zeros[:, 0] + 1, zeros.numpy(), Moments(zeros)
-    )
-    joint.use(columns.T.copy())
-    joint.solve(variance)
-    noise = 1 / joint.curvature[0, 0]
-    whole, part = (evidence(columns[:, :c], variance[:c], y, noise) for c in (7, 4))
-    assert joint.log_factor(slice(4, 7)) == pytest.approx(whole - part)
 
 
 def test_the_quick_bayes_factor_is_exact_for_orthogonal_columns():

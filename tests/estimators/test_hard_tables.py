@@ -57,9 +57,21 @@ def test_counts_that_are_all_or_nearly_all_zero(data):
     assert_array_equal(model.predict_interval(X, level=0.9), 0)
     # 198 of the 200 counts are zero. The standard error of that share is 0.007.
     assert np.exp(model.log_density(X, np.zeros(200))).mean() == pytest.approx(0.99, abs=0.003)
-    assert np.exp(model.intercept_) == pytest.approx(y.mean(), rel=0.15)
-    # Two events leave the log rate so unsure that E[y], the mean of its exponential, is too high.
-    assert y.mean() < np.median(model.predict(X)) < 4 * y.mean()
+    assert np.median(model.predict(X)) == pytest.approx(y.mean(), rel=0.5)
+
+
+@pytest.mark.parametrize("likelihood", ["poisson", "negative_binomial"])
+@pytest.mark.parametrize("events", [[1], [2, 1, 1], [40, 3, 1, 1, 1, 2, 7, 1]])
+def test_a_handful_of_events_gives_about_their_mean(events, likelihood, data):
+    y = np.pad(events, (0, 200 - len(events)))
+    predicted = DropoutRegressor(likelihood=likelihood).fit(data[0], y).predict(data[0])
+    assert predicted.mean() == pytest.approx(y.mean(), rel=0.5)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_one_large_count_gives_no_absurd_means(seed):
+    X, y = np.random.default_rng(seed).normal(size=(200, 10)), np.pad([31], (0, 199))
+    assert 0.2 < DropoutRegressor(likelihood="poisson").fit(X, y).predict(X).sum() / 31 < 5
 
 
 @pytest.mark.parametrize("cells", [[99999], [-999] * 20, [999, 9999, -1e300]])
@@ -113,6 +125,32 @@ def test_columns_that_matter_only_together_are_found(rng, kind, guide, width, tm
         assert model.select(0.01) == [0, 1, 2]
         assert_allclose(np.ravel(model.coef_)[:2], theirs.params[1:3], rtol=0.1)
         assert_allclose((table["upper"] - table["lower"]) / 3.92, theirs.bse[1:3], rtol=0.25)
+
+
+@pytest.mark.parametrize("model", [DropoutRegressor(), DropoutClassifier()])
+def test_a_year_and_its_square_are_found_among_5000_columns(model, rng):
+    X, year = rng.normal(size=(800, 5002)), rng.integers(1990, 2021, 800)
+    X[:, [700, 4100]] = year[:, None] ** [1, 2]
+    f = 0.03 * (year - 2005) ** 2 - 2.4
+    y = f + rng.logistic(size=800)
+    model.fit(X[:400], (y > 0 if hasattr(model, "predict_proba") else y)[:400])
+    assert model.select(0.01) == [700, 4100]
+    assert np.std(X[400:] @ np.ravel(model.coef_) - f[400:]) < 0.25 * f.std()
+
+
+def test_items_and_their_rounded_total_are_found_together(rng):
+    X, change = rng.normal(size=(1000, 300)), rng.normal(size=1000)
+    X[:, 0] = X[:, 1:5].sum(1) + 0.02 * change
+    assert DropoutRegressor().fit(X, change + rng.normal(size=1000)).select(0.01) == [*range(5)]
+
+
+def test_a_huge_effect_does_not_hide_small_ones(rng):
+    X, noise = rng.normal(size=(400, 50)), rng.normal(size=400)
+    y = X[:, 1:9].sum(1) / 5 + noise
+    alone, beside = (
+        DropoutRegressor().fit(X, y + size * X[:, 0]).keep_prob_ for size in (0.3, 300)
+    )
+    assert_allclose(beside, alone, atol=0.1)
 
 
 def test_targets_that_share_their_noise_are_warned_of(data, rng):

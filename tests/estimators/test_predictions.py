@@ -106,7 +106,9 @@ def test_selection_refuses_where_keep_probabilities_are_no_evidence(data, argume
 def test_one_guide_is_a_thin_adapter(data):
     X, y = data
     model = DropoutRegressor(guide="for").fit(X, y)
-    assert_allclose(model.keep_prob_, model.guide_.keep_prob()["z"])
+    assert_allclose(model.keep_prob_, DropoutRegressor().fit(X, y).keep_prob_)
+    weights = model.guide_.keep_prob()["z"] * model.model_.linear.weight[:, 0]
+    assert_allclose(model.coef_, weights.detach().numpy() * y.std() / X.std(0))
     sampled = DropoutRegressor(guide="for", method="score").fit(X, y)
     assert_allclose(sampled.coef_, model.coef_, atol=0.1)
     plain = DropoutRegressor(occam=False, always_keep=range(10)).fit(X, y)

@@ -90,9 +90,9 @@ def assert_mean(draws, expected):
 def test_draws_agree_with_the_estimator_and_arviz_takes_them(case, fitted):
     model, y, extra = fitted(case)
     data = model.to_arviz(X, y, num_samples=400, **extra)
-    if sampled := (fit := model._fit_record).selection.sampled:  # The export is that member alone.
-        alone = replace(fit.members[0], weight=1, sampled=sampled)
-        model = clone(model)._adopt(replace(fit, members=[alone]))
+    if (fit := model._fit_record).selection.sampled:  # The export is that member alone.
+        alone = [replace(fit.lead, weight=0), replace(fit.members[1], weight=1)]
+        model = clone(model)._adopt(replace(fit, members=alone))
     posterior, predicted = data["posterior"], end_to_end(data["posterior_predictive"]["y"])
     (log_likelihood,) = map(end_to_end, data["log_likelihood"].data_vars.values())
     density = special.logsumexp(log_likelihood, 0) - np.log(400)

@@ -1,6 +1,7 @@
 """The estimators on streams and with checkpoints. For workers, see test_workers.py."""
 
 from dataclasses import asdict
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -86,24 +87,17 @@ def test_an_infinity_is_named_with_its_row_in_the_file():
         DropoutRegressor().fit(Stream(x), y)
 
 
-def test_an_interrupted_ensemble_resumes(tmp_path, monkeypatch):
+def test_a_fit_that_is_interrupted_in_its_sampler_resumes(tmp_path, monkeypatch):
     x, y = numbers()
     evaluate, calls = Problem.evaluate, []
-
-    def counted(*args):
-        calls.append(None)
-        if len(calls) == limit:
-            raise KeyboardInterrupt
-        return evaluate(*args)
-
-    monkeypatch.setattr(Problem, "evaluate", counted)
-    limit = 0
-    whole = DropoutRegressor().fit(x, y)
-    total, limit = len(calls), 2 * len(calls) - 3
-    with pytest.raises(KeyboardInterrupt):
+    monkeypatch.setattr(Problem, "evaluate", lambda *args: calls.append(None) or evaluate(*args))
+    whole, total = DropoutRegressor().fit(x, y), len(calls)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("pyro_dropout._regression.linear.sample", Mock(side_effect=KeyboardInterrupt))
         DropoutRegressor(checkpoint=tmp_path / "run").fit(x, y)
+    calls.clear()
     resumed = DropoutRegressor(checkpoint=tmp_path / "run").fit(x, y)
-    assert len(calls) - limit < total / 2
+    assert len(calls) < total / 2
     assert_allclose(resumed.predict(x), whole.predict(x), atol=1e-4)
     resumed.save(tmp_path / "model.pdo")
     assert_allclose(load(tmp_path / "model.pdo").predict(x), resumed.predict(x))

@@ -75,7 +75,7 @@ def test_the_predictive_is_that_of_the_joint_gaussian():
     X, y = X[["hours", "about 0", "school"]], f + rng.normal(size=len(f))
     model = DropoutRegressor(random_effects="school", always_keep=["hours", "about 0"]).fit(X, y)
     fit, spread = model._fit_record, model.summary()["spread"]["school"]
-    noise = fit.members[0].observation(*fit.rows(X)).noise[0].item() * y.std()
+    noise = fit.mixture.members[0].noise[0].item() * y.std()
     terms = np.c_[np.ones(len(X)), X.iloc[:, :2], pd.get_dummies(X["school"])].astype(float)
     cov = np.linalg.inv(terms.T @ terms / noise**2 + np.diag([0] * 3 + [spread**-2] * 8))
     scale = (noise**2 + (terms @ cov * terms).sum(1)) ** 0.5

@@ -50,6 +50,19 @@ def test_each_kind_of_member_in_format_1_answers_the_same(name):
     assert (model.notices_, model.term_names_[:12]) == (expected["notices"], expected["terms"])
 
 
+def test_an_old_file_is_saved_in_the_present_format_and_answers_the_same(tmp_path):
+    model, rows = load(DATA / "regressor_format_1.pdo"), pd.DataFrame(RECORD["rows"])
+    model.save(tmp_path / "again.pdo")
+    again = load(tmp_path / "again.pdo")
+    assert_allclose(again.predict_interval(rows), model.predict_interval(rows))
+    assert again.summary().equals(model.summary()) and again.n_iter_ == model.n_iter_
+    draws = again.to_arviz(rows, again.predict(rows), num_samples=2000)["posterior"]["coef"]
+    error = draws.std(("chain", "draw")).values / 2000**0.5
+    assert (abs(draws.mean(("chain", "draw")).values - again.coef_.T) <= 5 * error + 1e-3).all()
+
+
 def test_format_1_has_no_joint_draws_and_says_so():
     with pytest.raises(ValueError, match=r"no joint draws\. Fit again"):
         load(DATA / "regressor_format_1.pdo").top_models()
+    with pytest.raises(ValueError, match="no ranges"):
+        load(DATA / "regressor_format_1.pdo").effect_curve(0)

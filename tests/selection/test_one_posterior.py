@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from pyro_dropout import DropoutClassifier, DropoutRegressor, load
-from pyro_dropout._variational.sampling import screen
+from pyro_dropout._gaussian import screen
 from pyro_dropout.guides import BlockGuide
 
 

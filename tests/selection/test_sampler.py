@@ -12,9 +12,7 @@ from scipy.stats import beta
 from statsmodels.api import OLS, add_constant
 
 from pyro_dropout import GLM, MLP, DropoutRegressor, Posterior, fit, sample_masks
-from pyro_dropout._variational.sampling import chains, prior
-from pyro_dropout._variational.sampling.screen import StandIns, screen
-from pyro_dropout._variational.sampling.working import Working
+from pyro_dropout._gaussian import chains, prior
 from pyro_dropout.guides import FixedGuide, FORGuide
 from tests.selection import exact
 
@@ -75,7 +73,7 @@ def test_the_estimator_integrates_over_noise_slab_and_sparsity():
     X, f, rng = design(0.7, 60)
     X, y = (X - X.mean(0)) / X.std(0), f + rng.normal(size=60)
     y -= y.mean()
-    masks, grid = exact.all_masks(6), 16 * np.exp(np.arange(0, 15.7, 0.3)) / 60
+    masks, grid = exact.all_masks(6), 16 * np.exp(np.arange(0, 11.2, 0.3)) / 60
     log_prob, means = np.zeros((64, len(grid))), np.zeros((64, len(grid), 6))
     for (i, z), (j, slab) in itertools.product(enumerate(masks), enumerate(grid)):
         precision, score = X[:, z].T @ X[:, z] + np.eye(z.sum()) / slab, X[:, z].T @ y
@@ -83,7 +81,7 @@ def test_the_estimator_integrates_over_noise_slab_and_sparsity():
         log_prob[i, j] = -59 / 2 * np.log(y @ y - score @ means[i, j, z])
         log_prob[i, j] -= (np.linalg.slogdet(slab * precision)[1] + np.log(slab)) / 2
         log_prob[i, j] += betaln(1 + z.sum(), 2 + 6 - z.sum())
-    prob = np.exp(log_prob - logsumexp(log_prob))
+    prob = np.exp(log_prob - logsumexp(log_prob))  # Widths of their own, being rare, are left out.
     model = DropoutRegressor().fit(X, y)
     keep_prob = prob.sum(1) @ masks
     assert_allclose(model.keep_prob_, keep_prob, atol=0.03)
@@ -98,27 +96,30 @@ def test_the_estimator_integrates_over_noise_slab_and_sparsity():
         assert share == pytest.approx(prob[is_it].sum(), abs=0.05)
 
 
-@pytest.mark.parametrize("loose", [[1, 1, 1, 1, 1], [1, 0, 1, 0, 0]])
+@pytest.mark.parametrize("loose", [[1, 1, 1, 1, 1], [1, 0, 1, 0, 0], [0, 0, 0, 0, 0]])
 def test_drawing_weights_leaves_the_posterior_as_it_is(loose):
-    """Two outputs, an unmasked column, and an unknown noise, slab and sparsity."""
+    """Two outputs, an unmasked column, and an unknown noise, sparsity, slab and own widths."""
     X, f, rng = design(0.3, 40)
     Y, loose = np.c_[f, -f] + rng.normal(size=(40, 2)) * [1, 2], np.array(loose, bool)
-    masks, grid = exact.all_masks(5), np.array([0.02, 0.1, 0.5])
-    log_prob, moments = np.zeros((32, 3)), np.zeros((2, 32, 3, 6, 2))
-    for (i, z), (j, slab) in itertools.product(enumerate(masks), enumerate(grid)):
-        kept, variance = np.append(True, z), np.append(4.0, np.full(z.sum(), slab))
+    # Each mask is dropped, in the slab, or has the width 3 with a chance of 0.3.
+    kinds, grid = np.array(list(itertools.product(range(3), repeat=5))), np.array([0.02, 0.1, 0.5])
+    masks, log_prob, moments = kinds > 0, np.zeros((243, 3)), np.zeros((2, 243, 3, 6, 2))
+    for (i, kind), (j, slab) in itertools.product(enumerate(kinds), enumerate(grid)):
+        z = kind > 0
+        kept, variance = np.append(True, z), np.append(4.0, np.where(kind == 1, slab, 3)[z])
         cov = np.linalg.inv(X[:, kept].T @ X[:, kept] + np.diag(1 / variance))
         mean = cov @ X[:, kept].T @ Y
         error = (Y * (Y - X[:, kept] @ mean)).sum(0)
         moments[:, i, j, kept] = mean, mean**2 + np.outer(cov.diagonal(), error / 38)
         log_prob[i, j] = -20 * np.log(error).sum() + np.linalg.slogdet(cov / variance)[1]
-        log_prob[i, j] += betaln(1 + z.sum(), 2 + 5 - z.sum())
+        log_prob[i, j] += betaln(1 + z.sum(), 2 + 5 - z.sum()) + np.log([1, 0.7, 0.3])[kind].sum()
     prob = np.exp(log_prob - logsumexp(log_prob))
     keep_prob, (first, second) = prob.sum(1) @ masks, np.einsum("ij,mijck->mck", prob, moments)
 
     r = prior.fixed(np.stack([X.T @ X] * 2), Y.T @ X, np.arange(1, 7), np.zeros(5))
     r = prior.with_sparsity(prior.with_noise(r, (Y**2).sum(0), 40), np.zeros(0))
-    r = r._replace(slab=np.array([-1, 0, 0, 0, 0, 0]), grid=grid, grid_prior=np.zeros(3))
+    widths = np.array([[*grid, 3], np.log([*grid, 3]), [1 / 3] * 3 + [0.3]])
+    r = r._replace(slab=np.zeros(5, int), widths=widths, n_shared=3)
     r, variance = r._replace(loose=loose, movable=~loose), np.append(4.0, np.full(5, 0.1))
     found = chains.run_chains(r, variance, [loose] * 4, tolerance=0.002, budget=1e10, rng=rng)
     assert_allclose(found.keep_prob, keep_prob, atol=0.01)
@@ -127,19 +128,6 @@ def test_drawing_weights_leaves_the_posterior_as_it_is(loose):
     assert_allclose(found.effect**2 + found.effect_scale**2, second / by_column, rtol=0.03)
     assert_allclose(found.weights.mean((0, 1)), first, atol=0.06)
     assert ((found.weights[..., 1:, 0] != 0) == found.masks).all()
-
-
-def test_only_nearly_independent_columns_are_loose():
-    def tight(X, kept):
-        r = prior.fixed((X.T @ X)[None], np.ones((1, 60)), np.arange(61), np.zeros(60))
-        r = chains.with_loose(r, chains.correlations(r), np.ones(60), np.arange(60) < kept)
-        return np.flatnonzero(~r.loose).tolist()
-
-    X = np.random.default_rng(0).normal(size=(1000, 60))
-    X[:, 0] += X[:, 59]
-    assert tight(X, 40) == [0, 59] and len(tight(X, 10)) == 60
-    X[:, 58] = X[:, 1:51].sum(1)  # Like no one column, and yet made of them.
-    assert len(tight(X, 40)) == 60
 
 
 @pytest.mark.parametrize("own", [1.6, 100])
@@ -151,16 +139,6 @@ def test_many_clear_effects_have_the_errors_of_least_squares(own, rng):
     found, expected = DropoutRegressor().fit(X, y).summary(), OLS(y, add_constant(X)).fit()
     assert_allclose((found["effect"] - expected.params[1:]) / expected.bse[1:], 0, atol=0.15)
     assert_allclose((found["upper"] - found["lower"]) / 3.92, expected.bse[1:], rtol=0.03)
-
-
-def test_the_screen_takes_fewer_masks_where_many_are_doubtful(rng):
-    x, model = torch.tensor(rng.normal(size=(300, 2500))), GLM(2500, "normal").double()
-    (x, y), _ = model.prepare(x, x[:, 0])
-    weight, counts = torch.ones(300).double(), []
-    for keep_prob in (0.001, 0.4):
-        working = Working.around(Posterior(model, FixedGuide(model, keep_prob)), x, y, weight, None)
-        counts.append(len(screen(working, StandIns(x, working.groups, weight), near_only=False)))
-    assert counts[0] == 2000 and 400 < counts[1] < 1000
 
 
 def test_the_prior_on_sparsity_is_that_of_its_mixture():

@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyro_dropout import DropoutRegressor
-from pyro_dropout._selection.result import Signal, control_fdr
-from pyro_dropout._selection.signals import find_signals
+from pyro_dropout._gaussian.findings import Signal, control_fdr, find_signals
 
 
 @given(st.integers(0, 10**6))

@@ -51,7 +51,7 @@ def doubt(encoding: Encoding, cells: Cells, mean: np.ndarray, sizes: np.ndarray)
 def far_rows(encoding: Encoding, cells: Cells, keep_prob: np.ndarray) -> str | None:
     """Name an input that counts, if it lies over a whole range beyond its training values."""
     columns, table = encoding.columns, cells.table
-    if columns.ranges is None or not isinstance(table, np.ndarray):
+    if not isinstance(table, np.ndarray):
         return None
     (low, high), counts = (
         columns.ranges,

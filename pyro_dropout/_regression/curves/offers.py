@@ -21,11 +21,11 @@ _ROOMS = 150, 150, 300
 
 
 class Offer(NamedTuple):
-    """A part for the model, with its weights' mean, ``(d, k)``, where the search kept it."""
+    """A part for the model, with its weights' mean, ``(d, k)``: 0 unless the search kept it."""
 
     shape: Shape
     prior_log_odds: float
-    weights: np.ndarray | None
+    weights: np.ndarray
     is_certain: bool
     has_copy: bool
 
@@ -41,7 +41,7 @@ def choose_offers(search: Search) -> list[Offer]:
     spare = [part for part in search.parts.values() if len(part.variance) and part not in likely]
     spare = [part for part in spare if part not in paired and part.log_odds > _HOPELESS]
     spare = sorted(spare, key=lambda part: -part.log_odds)[: _ROOMS[2] // 5]
-    error_var = search.joint.error_var / search.sample.growth
+    error_var = search.error_var / search.sample.growth
     used: dict[Part, np.ndarray] = {}
     for parts, room in [
         (list(paired), _ROOMS[0] * len(paired) // max(len(copies), 1)),
@@ -52,13 +52,14 @@ def choose_offers(search: Search) -> list[Offer]:
     used |= choose_functions(certain, search.room - sum(map(len, used.values())), error_var)
 
     def offer(part: Part) -> Offer:
-        inputs, weights = tuple(search.sample.inputs[list(part.inputs)].tolist()), None
+        inputs = tuple(search.sample.inputs[list(part.inputs)].tolist())
+        weights = np.zeros((len(part.variance), search.slope.shape[1]))
         if part in search.active:
-            whole = np.zeros((len(part.variance), len(search.joint.mean)))
-            whole[search.active[part]] = search.joint.mean[:, search.spans[part]].T
-            weights = whole[used[part]]
+            weights[search.active[part]] = search.gaussian.mean[:, search.spans[part]].T
         shape, odds = replace(part, inputs=inputs).shape(used[part]), part.prior_log_odds
-        return Offer(shape, odds + part.averaging, weights, part in certain, part in paired)
+        return Offer(
+            shape, odds + part.averaging, weights[used[part]], part in certain, part in paired
+        )
 
     return sorted(map(offer, used), key=lambda o: (len(o.shape.inputs), sorted(o.shape.inputs)))
 
@@ -66,7 +67,7 @@ def choose_offers(search: Search) -> list[Offer]:
 def _copies(search: Search, part: Part) -> list[Part]:
     """Return the parts that may do as well, with a near-copy in the place of one input."""
     sample, tamed, found = search.sample, search.tamed, []
-    size, slope = sample.weight @ tamed**2, search.joint.slope_without(search.spans[part])
+    size, slope = sample.weight @ tamed**2, search.slope_without(part)
     own = log_factor(part.variance, *search.scores(part, slope))
     for j in part.inputs:
         alike = ((sample.weight * tamed[:, j]) @ tamed) ** 2 / (size * size[j]).clip(min=1e-300)

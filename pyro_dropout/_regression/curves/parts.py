@@ -7,8 +7,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from pyro_dropout._encoding.shapes import Basis, Shape
-from pyro_dropout._layers.priors import MAX_SLAB_SCALE
-from pyro_dropout._variational.sampling.prior import FLOOR
+from pyro_dropout._gaussian.prior import slab_prior
 
 #: A function's prior variance is proportional to (roughness + shift) ** -power, as in a Matérn
 #: process: from a random walk, which follows steps, to a slow wave.
@@ -46,9 +45,8 @@ def _shares(spectra: list[np.ndarray]) -> np.ndarray:
 
 def sizes(error_var: float) -> tuple[np.ndarray, np.ndarray]:
     """Return a grid of total variances and their log-prior, which are those of a line's slab."""
-    floor = FLOOR**2 * error_var
-    grid = floor * np.exp(np.arange(0, max(np.log(MAX_SLAB_SCALE**2 / floor), 1), _STEP))
-    return grid, -0.5 * np.log(grid) - logsumexp(-0.5 * np.log(grid))
+    grid, chances = slab_prior(error_var, _STEP, is_linked=True)
+    return grid, np.log(chances)
 
 
 def log_factor(variance: np.ndarray, score: np.ndarray, information: np.ndarray) -> np.ndarray:

@@ -27,7 +27,7 @@ def shape_prob(fit: TableFit) -> dict[Key, float]:
     sampled, first = fit.selection.sampled, fit.encoding.n_masks
     if not fit.encoding.columns.shapes:
         return {}
-    prob = sampled.keep_prob if sampled else fit.members[0].posterior.keep_prob()["z"].tolist()
+    prob = sampled.keep_prob if sampled else fit.lead.posterior.keep_prob()["z"].tolist()
     keys = (tuple(sorted(shape.inputs)) for shape in fit.encoding.columns.shapes)
     return dict(zip(keys, map(float, prob[first:]), strict=True))
 
@@ -127,8 +127,8 @@ def effect_curve(fit: TableFit, inputs: Key, level: float) -> pd.DataFrame:
     check_fraction("level", level)
     (keys, owner), encoding, sampled = _keys(fit), fit.encoding, fit.selection.sampled
     columns, target = encoding.columns, encoding.target
-    if columns.ranges is None:
-        raise ValueError("This model was saved by a release that kept no ranges. Fit again.")
+    if fit.lacks:
+        raise ValueError(fit.lacks)
     if CLUSTER in encoding.input_mask[list(inputs)]:
         raise ValueError("Clusters have no curve. Their effects are in contributions and to_arviz.")
     sides = [_points(fit, j, _POINTS if len(inputs) == 1 else _PAIR_POINTS) for j in inputs]

@@ -14,7 +14,11 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
+from pyro_dropout._data.design import DenseDesign, as_tensor
 from pyro_dropout._encoding.shapes import Basis, learn_basis
+from pyro_dropout._gaussian.expansion import Expansion, array
+from pyro_dropout._gaussian.prior import sparsity_odds
+from pyro_dropout._gaussian.solve import Gaussian
 from pyro_dropout._regression.curves import screen
 from pyro_dropout._regression.curves.parts import (
     SIDE,
@@ -25,7 +29,6 @@ from pyro_dropout._regression.curves.parts import (
     pair_spectra,
     sizes,
 )
-from pyro_dropout._regression.joint import Joint
 
 #: So many inputs get a basis. Where there are more, `screen` picks some in each round.
 MOST_INPUTS = 60
@@ -77,13 +80,23 @@ class Sample:
 
 
 class Search:
-    """`lines` are the columns ``(n, n_rows)`` that stay in throughout, with their `variance`."""
+    """The `expansion`'s columns are the lines, which stay in throughout with their `variance`.
+
+    Attributes
+    ----------
+    gaussian : Gaussian
+        Over the lines and then the `active` parts, at their `spans`.
+    point, slope
+        The predictor under it, and the rows' slopes there.
+    """
 
     def __init__(
-        self, sample: Sample, joint: Joint, lines: np.ndarray, variance: np.ndarray, room: int
+        self, sample: Sample, expansion: Expansion, variance: np.ndarray, room: int
     ) -> None:
-        self.sample, self.joint, self.room = sample, joint, room
-        self.lines, self.line_variance = lines, variance
+        self.sample, self.expansion, self.room = sample, expansion, room
+        self.lines = array(expansion.x.columns(as_tensor(np.arange(len(variance))))).T
+        self.line_variance, self.point = variance, expansion.point
+        self.slope = expansion.slope - expansion.curvature * (self.point.mean - expansion.fitted)
         self.tamed = screen.tamed(sample.values, sample.weight)
         self.inputs: list[int] = []
         self.parts: dict[tuple[int, ...], Part] = {}
@@ -105,6 +118,16 @@ class Search:
             quiet = quiet + 1 if self._likely() <= before and number else 0
             if quiet >= (1 if len(self.active) < 4 else 2):
                 break
+
+    @property
+    def error_var(self) -> float:
+        """The squared standard error of a weight whose column has variance 1."""
+        return float(1 / self.expansion.curvature.sum(0).mean())
+
+    def slope_without(self, part: Part) -> np.ndarray:
+        """Return `slope` with a part's effect left in the residuals."""
+        effect = self.gaussian.mean[:, self.spans[part]] @ self._columns[self.spans[part]]
+        return self.slope + self.expansion.curvature * effect.T
 
     def _likely(self) -> set[Part]:
         return {part for part in self.active if part.log_odds > 0}
@@ -134,7 +157,7 @@ class Search:
 
     def _widen(self, with_pairs: bool) -> None:
         """Choose the inputs of this round: those in a part, and then the most promising."""
-        size, weight, slope = len(self.sample.inputs), self.sample.weight, self.joint.slope
+        size, weight, slope = len(self.sample.inputs), self.sample.weight, self.slope
         promise = np.zeros(size)
         if size > MOST_INPUTS:
             promise = -screen.bends(self.tamed, weight, slope)[0] - np.log(size)
@@ -152,7 +175,7 @@ class Search:
         new = [part for part in every if part is not None and part not in self.active]
         for part in new:
             part.variance = np.zeros(0)
-            part.tune(*self.scores(part), self.joint.error_var)
+            part.tune(*self.scores(part), self.error_var)
         self.set_priors()
         new.sort(key=lambda part: -part.log_odds)
         new = [part for part in new if part.log_odds > _HOPELESS]
@@ -163,11 +186,11 @@ class Search:
 
     def _promising_pairs(self) -> list[tuple[int, int]]:
         """Score all pairs on their smoothest few functions."""
-        inputs, joint = self.inputs, self.joint
+        inputs = self.inputs
         if len(inputs) < 2:
             return []
         count = int(np.clip(300 // len(inputs), 3, 12))
-        values = np.zeros((len(inputs), count, len(joint.slope)), dtype=np.float32)
+        values = np.zeros((len(inputs), count, len(self.slope)), dtype=np.float32)
         spectra = np.zeros((len(inputs), count))
         for place, (_, roughness, own) in enumerate(map(self.side, inputs)):
             values[place, : len(own)], spectra[place, : len(own)] = (
@@ -181,10 +204,10 @@ class Search:
             part.reshape(*spectra.shape, *spectra.shape, -1)[first, :, second].reshape(
                 len(first), count**2, -1
             )
-            for part in _crossed(flat, flat, joint.slope, joint.curvature)
+            for part in _crossed(flat, flat, self.slope, self.expansion.curvature)
         )
         spectrum = (spectra[first, :, None] * spectra[second, None]).reshape(len(first), count**2)
-        grid, log_prior = sizes(joint.error_var)
+        grid, log_prior = sizes(self.error_var)
         factors = [log_factor(size * spectrum, scores, information) for size in grid[::2]]
         promise = np.max(factors + log_prior[::2, None], axis=0)
         pairs = [tuple(sorted((inputs[a], inputs[b]))) for a, b in zip(first, second, strict=True)]
@@ -201,7 +224,7 @@ class Search:
 
     def scores(self, part: Part, slope: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Return each function's score on the residuals, and its information, ``(d, k)``."""
-        slope, curvature = self.joint.slope if slope is None else slope, self.joint.curvature
+        slope, curvature = self.slope if slope is None else slope, self.expansion.curvature
         if len(part.inputs) == 1:
             hats, table = self.hats(part.inputs[0]), part.bases[0].table
             return table.T @ (hats @ slope), table.T**2 @ (hats @ curvature)
@@ -210,11 +233,14 @@ class Search:
         return scores[*part.functions.T], information[*part.functions.T]
 
     def _fit(self) -> None:
-        joint, parts = self.joint, list(self.active)
-        self.active = choose_functions(parts, self.room, joint.error_var)
+        parts = list(self.active)
+        self.active = choose_functions(parts, self.room, self.error_var)
         ends = np.cumsum([len(self.lines), *map(len, self.active.values())])
         self.spans = {part: slice(*ends[i : i + 2]) for i, part in enumerate(parts)}
-        joint.release()
+        self.expansion, self._columns = (
+            self.expansion.over(DenseDesign(as_tensor(self.lines.T))),
+            self.lines,
+        )
         columns = np.empty((ends[-1], self.lines.shape[1]))
         columns[: ends[0]] = self.lines
         for part, used in self.active.items():
@@ -227,28 +253,35 @@ class Search:
                     for j, own in zip(part.inputs, part.functions[used].T, strict=True)
                 )
                 np.multiply(first, second, out=columns[self.spans[part]])
-        joint.use(columns)
+        self.expansion, self._columns = (
+            self.expansion.over(DenseDesign(as_tensor(columns).T)),
+            columns,
+        )
         for step in range(_STEPS + 1):
+            if not step or self.expansion.outcome.is_additive:  # Its products need only rescaling.
+                self.expansion = self.expansion.refitted(self.point)
+                quadratic = self.expansion.quadratic()
             own = (part.variance[used] for part, used in self.active.items())
-            joint.solve(np.concatenate([self.line_variance, *own]))
-            inside = joint.given_others()
+            self.gaussian = Gaussian(quadratic, np.concatenate([self.line_variance, *own]))
+            self.point, self.slope = self.expansion.stepped(self.gaussian)
+            inside = self.gaussian.given_others()
             for part, used in self.active.items() if step < _STEPS else ():
                 found = self.scores(part)
                 for whole, values in zip(found, inside, strict=True):
                     whole[used] = values[self.spans[part]]
-                part.tune(*found, joint.error_var)
+                part.tune(*found, self.error_var)
 
     def _prune(self) -> None:
         """Drop hopeless parts one at a time, since each of two near-copies makes the other so."""
         for part in self.active:
-            part.evidence = self.joint.log_factor(self.spans[part]) + part.averaging
+            part.evidence = self.gaussian.log_factor(self.spans[part]) + part.averaging
         self.set_priors()
         has_changed = False
         for part in sorted(self.active, key=lambda part: part.log_odds):
             if has_changed:
-                part.evidence = self.joint.log_factor(self.spans[part]) + part.averaging
+                part.evidence = self.gaussian.log_factor(self.spans[part]) + part.averaging
             if part.log_odds < _UNLIKELY:
-                self.joint.drop(self.spans[part])
+                self.gaussian.drop(self.spans[part])
                 has_changed = True
                 del self.active[part]
 
@@ -274,8 +307,8 @@ class Search:
 
         def log_odds(inputs: tuple[int, ...]) -> float:
             count, others = counts[kind(inputs)], totals[kind(inputs)] - kept.get(inputs, 0)
-            odds = (_EXPECTED + others) / (max(2, count / 4) + max(count - 1 - others, 0))
-            return float(np.log(odds) + self.sample.leaning[list(inputs)].sum())
+            odds = sparsity_odds(max(count, others + 1), others, 0, _EXPECTED)
+            return float(odds + self.sample.leaning[list(inputs)].sum())
 
         return log_odds
 

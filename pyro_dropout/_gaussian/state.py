@@ -30,10 +30,12 @@ class Regression(NamedTuple):
     movable: np.ndarray
     #: Masks of one column, whose weights are drawn and not integrated out. They are not movable.
     loose: np.ndarray
-    #: Each column's slab, whose variance is sampled from `grid` under `grid_prior`; or -1.
+    #: Each mask's slab, or -1 where its weights' variances are given.
     slab: np.ndarray
-    grid: np.ndarray
-    grid_prior: np.ndarray
+    #: (3, g): variances, their logarithms and their chances. A slab's variance is one of the first
+    #: `n_shared`. Each of its masks takes one of the others, by its chance, or else the slab's.
+    widths: np.ndarray
+    n_shared: int
     #: The power of the determinant in a Bayes factor. Under Zellner's prior it is 0.
     occam: float = 1.0
 

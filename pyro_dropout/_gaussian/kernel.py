@@ -14,7 +14,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from pyro_dropout._variational.sampling.state import MOVES, Regression, State, Totals
+from pyro_dropout._gaussian.state import MOVES, Regression, State, Totals
 
 
 def _compiled(function: Any) -> Any:
@@ -78,6 +78,12 @@ def _slopes(r: Regression, s: State, k: int, column: int) -> None:
 @_compiled
 def _add(r: Regression, s: State, column: int) -> None:
     n, slopes = s.size[0], s.rows[0, : s.size[0]]
+    for k in range(len(s.error) * (r.dof > 0)):
+        # Beside its own copies a column gets no prior so wide that rounding would exceed the noise.
+        least = 1e-14 * r.total[k] / (r.dof * s.noise[k]) * r.information[k, column, column]
+        least -= max(s.left[k, column], 0.0)
+        if least * s.variance[column] > 1:
+            s.variance[column] = 1 / least
     for k in range(len(s.error)):
         _slopes(r, s, k, column)
         var = 1 / (max(s.left[k, column], 0.0) + 1 / s.variance[column])
@@ -296,18 +302,25 @@ def _draw_loose(
 
 
 @_compiled
+def _pick(weights: np.ndarray, uniform: float) -> int:
+    """Draw a position."""
+    left, i = 0.0, 0
+    for weight in weights:
+        left += uniform * weight
+    while i < len(weights) - 1 and weights[i] <= left:
+        left, i = left - weights[i], i + 1
+    return i
+
+
+@_compiled
 def _choose(log_weights: np.ndarray, uniform: float) -> int:
-    """Draw a position. The weights are overwritten."""
-    top, total = -np.inf, 0.0
+    """The same from logarithms, which are overwritten."""
+    top = -np.inf
     for i in range(len(log_weights)):
         top = max(top, log_weights[i])
     for i in range(len(log_weights)):
-        total += math.exp(log_weights[i] - top) if log_weights[i] > top - 30 else 0.0
-        log_weights[i] = total
-    i = 0
-    while i < len(log_weights) - 1 and log_weights[i] <= uniform * total:
-        i += 1
-    return i
+        log_weights[i] = math.exp(log_weights[i] - top) if log_weights[i] > top - 30 else 0.0
+    return _pick(log_weights, uniform)
 
 
 @_compiled
@@ -332,27 +345,65 @@ def _draw(r: Regression, s: State, normals: np.ndarray) -> None:
 
 
 @_compiled
+def _fits(r: Regression, s: State, mask: int, fits: np.ndarray) -> float:
+    """Leave the density of a kept mask's weights under each variance, up to a factor, in `fits`.
+
+    Return that under a variance of its own, times the chance of having one.
+    """
+    count, squares, top, own = 0, 0.0, -np.inf, 0.0
+    for column in range(r.starts[mask], r.starts[mask + 1]):
+        for k in range(len(s.error)):
+            count, squares = count + 1, squares + s.drawn[k, column] ** 2 / s.noise[k]
+    for i in range(len(fits)):
+        fits[i] = -0.5 * (count * r.widths[1, i] + squares / r.widths[0, i])
+        top = max(top, fits[i])
+    for i in range(len(fits)):
+        fits[i] = math.exp(fits[i] - top) if fits[i] > top - 40 else 4e-18
+        own += fits[i] * r.widths[2, i] * (i >= r.n_shared)
+    return own
+
+
+@_compiled
 def _draw_slabs(r: Regression, s: State, uniforms: np.ndarray) -> bool:
-    """Draw each slab's variance given the weights just drawn. Return whether the state is stale."""
-    is_stale = False
-    for slab in range(len(uniforms)):
-        count, squares = 0, 0.0
-        for mask in range(len(s.z)):
-            for column in range(r.starts[mask], r.starts[mask + 1] * s.z[mask]):
-                for k in range(len(s.error) if r.slab[column] == slab else 0):
-                    count, squares = count + 1, squares + s.drawn[k, column] ** 2 / s.noise[k]
-        log_weights = s.rows[0, : len(r.grid)]
-        for i, variance in enumerate(r.grid):
-            log_weights[i] = r.grid_prior[i] - 0.5 * (
-                count * math.log(variance) + squares / variance
-            )
-        variance = r.grid[_choose(log_weights, uniforms[slab])]
-        for column in range(len(s.variance)):
-            if r.slab[column] == slab and s.variance[column] != variance:
-                change, s.variance[column] = 1 / variance - 1 / s.variance[column], variance
-                is_stale |= s.slot[column] < s.size[0] and s.kept[s.slot[column]] == column
-                for k in range(len(s.error)):
-                    s.error[k] += change * s.drawn[k, column] ** 2
+    """Draw each slab's variance given the weights just drawn, and then each mask's.
+
+    Return whether the state is stale.
+    """
+    is_stale, n_masks, n, chances = False, len(s.z), r.n_shared, r.widths[2]
+    fits, odds, rare = s.rows[0, : len(chances)], s.rows[1, :n], 0.0
+    for i in range(n, len(chances)):
+        rare += chances[i]
+    for slab in range(len(uniforms) - n_masks):
+        for i in range(n):
+            odds[i] = chances[i]
+        for mask in range(n_masks):
+            if s.z[mask] and r.slab[mask] == slab:
+                own, total = _fits(r, s, mask, fits), 0.0
+                for i in range(n):
+                    odds[i] *= (1 - rare) * fits[i] + own
+                    total += odds[i]
+                for i in range(n):
+                    odds[i] = max(odds[i] / total, 1e-200)
+        shared = _pick(odds, uniforms[n_masks + slab])
+        for mask in range(n_masks):
+            if r.slab[mask] != slab:
+                continue
+            common, own = 1 - rare, rare  # A dropped mask's variance comes from the prior.
+            if s.z[mask]:
+                own = _fits(r, s, mask, fits)
+                common *= fits[shared]
+            share, choice = uniforms[mask] * (common + own) / own, shared
+            if share < 1:
+                for i in range(n, len(chances)):
+                    fits[i] = chances[i] * (fits[i] if s.z[mask] else 1.0)
+                choice = n + _pick(fits[n:], share)
+            variance = r.widths[0, choice]
+            for column in range(r.starts[mask], r.starts[mask + 1]):
+                if s.variance[column] != variance:
+                    change, s.variance[column] = 1 / variance - 1 / s.variance[column], variance
+                    is_stale |= s.z[mask] & ~r.loose[mask]
+                    for k in range(len(s.error)):
+                        s.error[k] += change * s.drawn[k, column] ** 2
     return is_stale
 
 
@@ -369,11 +420,13 @@ def sweep(
 ) -> None:
     """Take a sweep for each row of the random numbers. Evenly spaced ones are kept as draws.
 
-    A row of `uniforms` has one for each mask, two for each move and one for each slab. For each
+    A row of `uniforms` has two for each mask, two for each move and one for each slab. For each
     output, `normals` has one for each slot and two for each loose mask.
     """
     n_masks, thin = len(s.z), len(uniforms) // len(masks)
     odds, movable = s.rows[2, :n_masks], s.rows[1]
+    # New widths cost as much as a sweep. Loose masks are many, and leave a slab little doubt.
+    every = 8 if normals.shape[2] > len(s.kept) else 2
     for step, row in enumerate(uniforms):
         mask = _scan(r, s, np.int64(0), row, odds, t)
         while mask < n_masks:
@@ -390,7 +443,8 @@ def sweep(
                 _scan(r, s, np.int64(0), row[:0], odds, t)
                 _flip(r, s, _choose(odds, row[n_masks + 2 * move + 1]))
         for k in range(len(s.error)):
-            noise = s.error[k] / max(r.dof + s.size[2] - 2, 1.0) if r.dof > 0 else 1.0
+            error = max(s.error[k], 1e-14 * r.total[k], 1e-300)
+            noise = error / max(r.dof + s.size[2] - 2, 1.0) if r.dof > 0 else 1.0
             t.noise[k] += noise
             for i in range(s.size[0]):
                 column, mean = s.kept[i], s.weights[k, i]
@@ -401,7 +455,7 @@ def sweep(
             squares = chi2[step, k]
             for i in range(s.size[2]):  # A drawn weight's prior adds a degree of freedom.
                 squares += normals[step, k, -1 - i] ** 2
-            s.noise[k] = max(s.error[k], 1e-300) / squares if r.dof > 0 else 1.0
+            s.noise[k] = error / squares if r.dof > 0 else 1.0
         _draw_loose(r, s, t, row, normals[step, :, len(s.kept) :])
         _draw(r, s, normals[step])
         for mask in range(n_masks):
@@ -409,5 +463,6 @@ def sweep(
         for k in range(len(s.error)):
             for column in range(len(s.variance)):
                 weights[step // thin, k, column] = s.drawn[k, column]
-        if _draw_slabs(r, s, row[n_masks + 2 * MOVES :]) or step % 16 == 15:
+        is_due = step % every == every - 1
+        if (is_due and _draw_slabs(r, s, row[n_masks + 2 * MOVES :])) or step % 16 == 15:
             rebuild(r, s)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._data.design import Design
+from pyro_dropout._gaussian.expansion import Expansion, Point, array
 
 #: The predictor's variance comes from at most so many draws, or fewer for many outputs.
 _MOST_DRAWS = 256
@@ -28,7 +29,7 @@ class Sampled:
     effect_scale: np.ndarray  # (p, k): its standard deviation, likewise
     keep_prob_se: np.ndarray  # (M,): the Monte Carlo error; NaN for a mask that was not sampled
     mean: np.ndarray  # (p + 1, k): each weight's mean, kept or not, and last the intercept's
-    noise: np.ndarray  # (k,): the noise's scale, as a multiple of the fit's
+    noise: np.ndarray  # (k,): the noise's scale, as a multiple of the likelihood's
     masks: np.ndarray  # (m,), rising
     z: np.ndarray  # (chains, draws, m)
     weights: np.ndarray  # (n_kept, k): of the columns kept in each draw, in turn
@@ -112,6 +113,12 @@ class Sampled:
         root = torch.from_numpy(self._spread[1]).to(inputs)
         draws = torch.addmm(root[-1].flatten(), inputs, root[:-1].flatten(1))
         return draws.unflatten(1, root.shape[1:]).double()
+
+    def point(self, expansion: Expansion) -> Point:
+        """Return the predictor of the rows that were fitted, but for any latent effects."""
+        width = len(self.varying) + self.bias.size // 4
+        var = array(expansion.x.stack(lambda part: self.spread(part).square().sum(1), width))
+        return Point(expansion.predictor(self.mean), var + expansion.variance_without(self.columns))
 
     def predictor(self, x: Design, *, covariance: bool, lean: Tensor | None = None) -> Moments:
         """Return the moments of ``x @ (z * w) + b``.

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from pyro_dropout._core.linear_algebra import inverse_root
-from pyro_dropout._variational.sampling.chains import Chains
-from pyro_dropout._variational.sampling.state import Regression
+from pyro_dropout._gaussian.chains import Chains
+from pyro_dropout._gaussian.solve import inverse_root
+from pyro_dropout._gaussian.state import Regression
 
 
 class Certain:
@@ -19,15 +19,11 @@ class Certain:
     """
 
     def __init__(self, whole: Regression, variance: np.ndarray, count: int) -> None:
-        self.count, self.rest = count, whole
-        if not count:
-            return
+        self.count = count
         m, c = len(whole.log_odds) - count, whole.starts[-count - 1]
-        self._unit = unit = variance[c:] ** 0.5
-        inner = whole.information[:, c:, c:] * unit * unit[:, None]
-        inner += np.eye(len(unit)) * (1 + 1e-11 * inner.diagonal(0, 1, 2))[:, None]
-        # Given the others, the weights are roots' (score - products w + noise), in prior units.
-        self._roots = np.stack([inverse_root(own) for own in inner]) * unit
+        # Given the others, the weights are roots' (score - products w + noise).
+        inner = whole.information[:, c:, c:]
+        self._roots = np.stack([inverse_root(own, 1 / variance[c:]) for own in inner])
         self._products = self._roots @ whole.information[:, c:, :c]
         self._score = np.einsum("kab,kb->ka", self._roots, whole.score[:, c:])
         self.rest = whole._replace(
@@ -41,13 +37,11 @@ class Certain:
             count_odds=whole.count_odds[whole.counted[m:].sum() :],
             movable=whole.movable[:m],
             loose=whole.loose[:m],
-            slab=whole.slab[:c],
+            slab=whole.slab[:m],
         )
 
     def completed(self, chains: Chains, rng: np.random.Generator) -> Chains:
         """Add these masks and their weights to chains over the rest."""
-        if not self.count:
-            return chains
         drawn = np.concatenate(chains.weights).transpose(2, 1, 0)  # (k, c, draws)
         given = self._score[..., None] - self._products @ drawn
         noise = chains.noise[:, None, None] ** 0.5 * rng.standard_normal(given.shape)

@@ -11,14 +11,13 @@ from torch import Tensor
 from pyro_dropout._core.checks import check_count
 from pyro_dropout._core.notices import warn
 from pyro_dropout._core.runtime import isolated
+from pyro_dropout._gaussian.sampled import Sampled
+from pyro_dropout._gaussian.sampler import sample
+from pyro_dropout._gaussian.screen import screening_notice
 from pyro_dropout._models.glm import GLM
 from pyro_dropout._variational.draws import Draws
 from pyro_dropout._variational.export import to_inference_data
-from pyro_dropout._variational.posterior import Posterior
-from pyro_dropout._variational.sampling.linear import sample_linear
-from pyro_dropout._variational.sampling.sampled import Sampled
-from pyro_dropout._variational.sampling.screen import StandIns, screen, screening_notice
-from pyro_dropout._variational.sampling.working import Working
+from pyro_dropout._variational.outcome import around
 
 #: One who asks for the exact answer will wait so many times longer than an estimator does.
 _EFFORT = 20
@@ -57,7 +56,7 @@ class MaskDraws:
 
 
 def sample_masks(
-    posterior: Posterior,
+    posterior: Any,
     x: Any,
     y: Any,
     *,
@@ -70,7 +69,7 @@ def sample_masks(
 
     The noise, tau and pi stay at their fitted values. For a Normal the answer is then exact, up to
     Monte Carlo error; other likelihoods enter to second order in the predictor. The chains stop
-    when every standard error is under 0.01 or their budget is spent, and warn if they disagree.
+    when every standard error is under 0.004 or their budget is spent, and warn if they disagree.
 
     Parameters
     ----------
@@ -109,17 +108,14 @@ def sample_masks(
     weight = (y.new_ones(len(x)) if given is None else given).double()
     with isolated(seed):
         rng = np.random.default_rng(int(torch.randint(2**62, ())))
-    working = Working.around(posterior, x, y, weight, rows["offset"])
-    stand_ins = StandIns(x, working.groups, weight)
-    masks, prob = screen(working, stand_ins, near_only=False, effort=_EFFORT), working.keep_prob
-    if notice := screening_notice(len(masks), len(prob)):
+    expansion, blocks = around(posterior, x, y, weight, rows["offset"])
+    sampled = sample(expansion, blocks, rng, chains, _EFFORT).sampled
+    if notice := screening_notice(len(sampled.masks), len(sampled.keep_prob)):
         warn(notice)
-    starts = [prob > 0.5, *(rng.random((chains - 1, len(prob))) < prob)]
-    sampled, _ = sample_linear(working, stand_ins, masks, starts, None, effort=_EFFORT, rng=rng)
-    return MaskDraws(sampled, working.bias is not None)
+    return MaskDraws(sampled, expansion.has_bias)
 
 
-def compare_with_guide(posterior: Posterior, draws: MaskDraws) -> pd.DataFrame:
+def compare_with_guide(posterior: Any, draws: MaskDraws) -> pd.DataFrame:
     """Return the table of `Posterior.check`."""
     guide = posterior.keep_prob()["z"].double().cpu().numpy()
     se = draws.keep_prob_se()["z"].numpy()
@@ -129,7 +125,7 @@ def compare_with_guide(posterior: Posterior, draws: MaskDraws) -> pd.DataFrame:
 
 
 def _sampled_model(posterior: Any) -> GLM:
-    if not isinstance(posterior, Posterior):
+    if not hasattr(posterior, "replay"):
         raise TypeError(
             f"The sampler takes a Posterior, as fit returns; got {type(posterior).__name__}. "
             "After an SVI loop of your own, pass Posterior(model, guide)."

@@ -10,12 +10,11 @@ from pyro_dropout._core.checks import check_fraction
 from pyro_dropout._core.notices import warn
 from pyro_dropout._core.runtime import seed_of
 from pyro_dropout._core.words import listing
-from pyro_dropout._selection.agreement import Agreement, check_agreement
-from pyro_dropout._selection.result import Signal, control_fdr, credible_sets
-from pyro_dropout._selection.signals import find_signals
-from pyro_dropout._variational.sampling import prior
-from pyro_dropout._variational.sampling.chains import flag_disagreement, run_chains
-from pyro_dropout._variational.sampling.linear import BUDGET, TOLERANCE
+from pyro_dropout._gaussian import prior
+from pyro_dropout._gaussian.agreement import Agreement, check_agreement
+from pyro_dropout._gaussian.chains import flag_disagreement, run_chains
+from pyro_dropout._gaussian.findings import Signal, control_fdr, credible_sets, find_signals
+from pyro_dropout._gaussian.sampler import BUDGET, TOLERANCE
 
 #: More slack than this is no rounding: the correlations are of other rows than the z-scores.
 _MISMATCH = 0.002

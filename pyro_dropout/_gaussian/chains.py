@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
-from pyro_dropout._core.linear_algebra import is_positive_definite
 from pyro_dropout._core.notices import warn
-from pyro_dropout._variational.sampling.state import MOVES, Regression, State, Totals
+from pyro_dropout._gaussian.state import MOVES, Regression, State, Totals
 
 #: Each chain runs in so many batches, whose spread gives the standard error.
 BATCHES = 4
@@ -112,7 +112,7 @@ def with_loose(r: Regression, alike: np.ndarray, variance: np.ndarray, z: np.nda
     for information in r.information:
         precision, columns = information + np.diag(1 / variance), r.starts[:-1][is_loose]
         precision[columns, columns] *= 1 - _LEAST_PRECISION
-        if not is_positive_definite(precision):
+        if lapack.dpotrf(precision.T, clean=0, overwrite_a=1)[1]:  # Not positive definite.
             return r
     return r._replace(loose=is_loose, movable=r.movable & ~is_loose)
 
@@ -167,7 +167,7 @@ def flag_disagreement(chains: Chains) -> None:
 
 def _kernel() -> Any:
     """Import on first use, so that predictions do not wait for Numba."""
-    from pyro_dropout._variational.sampling import kernel
+    from pyro_dropout._gaussian import kernel
 
     return kernel
 
@@ -176,8 +176,9 @@ def _start(regression: Regression, variance: np.ndarray, z: np.ndarray, room: in
     k, c = regression.score.shape
     whole = (np.zeros(size, dtype=np.int64) for size in (3, room, c))
     shapes = [(k, room, room), (k, room), (k, c), (k, c), k, (k, c), k, (3, k, c)]
-    work = np.zeros((3, max(c + 1, len(regression.grid)))), np.zeros((room + 1, room + 1))
+    work = np.zeros((3, max(c + 1, regression.widths.shape[1]))), np.zeros((room + 1, room + 1))
     state = State._make([z.copy(), variance.copy(), *whole, *map(np.zeros, shapes), *work])
+    state.noise[:] = 1
     if regression.loose.any():
         sizes = np.diff(regression.starts)
         kept = np.flatnonzero(np.append(np.ones(regression.starts[0]), z.repeat(sizes)))
@@ -198,7 +199,7 @@ def _run(
     moments, mean, noise = np.zeros((2, k, c)), np.zeros((k, c)), np.zeros(k)
     for at in np.ndindex(len(states), batches):
         state = states[at[0]]
-        uniforms = rng.random((sweeps, m + 2 * MOVES + r.slab.max(initial=-1) + 1))
+        uniforms = rng.random((sweeps, 2 * m + 2 * MOVES + r.slab.max(initial=-1) + 1))
         normals = rng.standard_normal((sweeps, k, len(state.kept) + 2 * r.loose.sum()))
         chi2 = rng.chisquare(max(r.dof, 1), (sweeps, k))
         totals = Totals(prob[at], moments, mean, noise)

@@ -1,63 +1,26 @@
-"""Parameters that are integrated out of an expansion: random effects, cut points and hazards."""
+"""Random effects: their prior, the spreads that the evidence favours, and their posterior."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse
-from scipy.sparse.linalg import splu
 
-from pyro_dropout._core.linear_algebra import inverse_root
+from pyro_dropout._gaussian.expansion import Expansion
+from pyro_dropout._gaussian.nuisance import Nuisance, factorised
+from pyro_dropout._gaussian.sampled import Sampled
+from pyro_dropout._gaussian.solve import Gaussian, inverse_root
 
 #: A random effect's spread has the prior density sd * exp(-sd^2 / 2 scale^2), which keeps it from
 #: zero where clusters are few (Chung et al. 2013). This scale is ample in the model's units.
 _SPREAD_SCALE = 3.0
 
+#: The spreads' steps end when no covariance changes by this share, for a start and for the result.
+_MOST_STEPS, ROUGH, FINE = 100, 0.03, 0.002
 
-@dataclass(frozen=True)
-class Nuisance:
-    """For one output, the terms ``t' slope - df' cross t - t' curvature t / 2`` in parameters t."""
-
-    cross: Any  # (n, q), sparse
-    curvature: Any  # (q, q), sparse
-    slope: np.ndarray  # (q,)
-
-    @cached_property
-    def _factor(self) -> Any:
-        return _factorised(self.curvature)
-
-    def solve(self, values: np.ndarray) -> np.ndarray:
-        return self._factor.solve(values) if values.size else values
-
-    def best(self, moved: np.ndarray) -> np.ndarray:
-        """Return the mean of t, where the predictor has moved by so much."""
-        return self.solve(self.slope - moved @ self.cross)
-
-    @classmethod
-    def of_noise(
-        cls, cross: np.ndarray, curvature: np.ndarray, slope: np.ndarray, *, has_bias: bool
-    ) -> Self:
-        """A common shift of cut points or hazards is the intercept's to make, so it is held."""
-        shift = cross.sum(0)
-        held = 1e4 * has_bias * np.outer(shift, shift) / abs(shift).sum()
-        return cls(scipy.sparse.csr_array(cross), scipy.sparse.csr_array(curvature + held), slope)
-
-    def beside(self, noise: Self, z: Any) -> Self:
-        """Join random effects, with their design `z`, and the likelihood's own parameters."""
-        between = z.T @ noise.cross
-        return type(self)(
-            scipy.sparse.hstack([self.cross, noise.cross], format="csr"),
-            scipy.sparse.block_array([[self.curvature, between], [between.T, noise.curvature]]),
-            np.append(self.slope, noise.slope),
-        )
-
-
-def _factorised(matrix: Any) -> Any:
-    """The largest grouping comes first, and in that order little fills in."""
-    return splu(scipy.sparse.csc_array(matrix), "NATURAL", diag_pivot_thresh=0)
+_MOST_LEANS = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -85,14 +48,8 @@ class Clusters:
     def rows(self, index: Any) -> Self:
         return replace(self, z=self.z[index])
 
-    def nuisances(self, slope: np.ndarray, curvature: np.ndarray) -> list[Nuisance]:
-        """Return one for each output, given the rows' expansion with all effects at zero."""
-        found = []
-        for k in range(slope.shape[1]):
-            cross = (self.z * curvature[:, [k]]).tocsr()
-            prior = self._spread_over([np.linalg.inv(own[k]) for own in self.covariance])
-            found.append(Nuisance(cross, self.z.T @ cross + prior, slope[:, k] @ self.z))
-        return found
+    def precision(self, k: int) -> Any:
+        return self._spread_over([np.linalg.inv(own[k]) for own in self.covariance])
 
     def _spread_over(self, blocks: list[np.ndarray]) -> Any:
         pairs = zip(self.counts, blocks, strict=True)
@@ -159,10 +116,84 @@ class Clusters:
         def along(direction: np.ndarray, step: float = 1e-5) -> float:
             blocks = [0 * own[0] for own in self.covariance]
             blocks[number] = step * np.outer(direction, direction)
-            moved = _factorised(nuisance.curvature + self._spread_over(blocks))
-            return np.log(moved.U.diagonal() / nuisance._factor.U.diagonal()).sum() / step
+            moved = factorised(nuisance.curvature + self._spread_over(blocks))
+            return np.log(moved.U.diagonal() / nuisance.factor.U.diagonal()).sum() / step
 
         total = np.diag([along(row) for row in unit])
         for a, b in zip(*np.triu_indices(len(unit), 1), strict=True):
             total[a, b] = total[b, a] = (along(unit[a] + unit[b]) - total[a, a] - total[b, b]) / 2
         return total
+
+
+def with_spreads(
+    expansion: Expansion, weights: np.ndarray, columns: np.ndarray, variance: Any, tolerance: float
+) -> Expansion:
+    """Refit the spreads and the noise beside one Gaussian over some columns, with these priors.
+
+    The other columns stay at `weights`.
+    """
+    now = expansion.narrowed(columns, weights)
+    for _ in range(_MOST_STEPS):
+        old, gaussian = cast(Clusters, now.latent), Gaussian(now.quadratic(), variance)
+        effects, found, var = now.effects(now.predictor(gaussian.weights)), [], []
+        for k, lean in enumerate(now.leans(np.arange(len(columns)))):
+            nuisance = now.nuisances[k]
+            covariance, dof = old.improved(k, nuisance, effects[:, k], lean @ gaussian.spread(k).T)
+            shape = old.row_variance(old.doubt(nuisance))
+            var.append(shape * dof / (shape @ now.curvature[:, k]))
+            found.append(covariance)
+        new = replace(old, covariance=list(map(np.stack, zip(*found, strict=True))))
+        point = now.stepped(gaussian, np.column_stack(var))[0]
+        moved = (
+            now.curvature * (point.mean - now.point.mean) ** 2
+        ).sum() / now.outcome.weight.sum()
+        now = replace(now, latent=new).refitted(point)
+        if max(new.change_from(old), moved**0.5) < tolerance:
+            break
+    return replace(expansion, outcome=now.outcome, latent=now.latent).at(now.point)
+
+
+@dataclass(frozen=True)
+class Random:
+    """The posterior of q random effects for k outputs, in the order of `Clusters.z`.
+
+    Attributes
+    ----------
+    covariance : list of arrays, shape (k, d, d)
+        Among the clusters of each grouping.
+    mean : array, shape (q, k)
+    doubt : list of arrays, shape (k, levels, d, d)
+        Each cluster's covariance, given all else.
+    lean : array, shape (k, q, c + 1), or None
+        How they move with the sampler's varying weights and the intercept. Where the clusters are
+        very many, those are known too well to matter.
+    """
+
+    covariance: list[np.ndarray]
+    mean: np.ndarray
+    doubt: list[np.ndarray]
+    lean: np.ndarray | None
+
+    @classmethod
+    def of(cls, expansion: Expansion, sampled: Sampled) -> Self:
+        clusters, noise = cast(Clusters, expansion.latent), sampled.noise[:, None, None] ** 2
+        doubt = map(np.stack, zip(*map(clusters.doubt, expansion.nuisances), strict=True))
+        is_few = clusters.z.shape[1] * len(noise) * (len(sampled.varying) + 1) <= _MOST_LEANS
+        return cls(
+            [own * noise for own in clusters.covariance],
+            expansion.effects(expansion.predictor(sampled.mean)),
+            [own * noise[:, None] for own in doubt],
+            expansion.leans(sampled.varying) if is_few else None,
+        )
+
+    def over(self, z: Any) -> Clusters:
+        return Clusters(z, [own.shape[1] for own in self.doubt], self.covariance)
+
+    def draw(self, moved: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Return departures from the mean, ``(draws, q, k)``, given those of the weights."""
+        parts = []
+        for own in self.doubt:
+            noise = rng.standard_normal((len(moved), *own.shape[:-1], 1))
+            parts.append((np.linalg.cholesky(own) @ noise).reshape(len(moved), len(own), -1))
+        drawn = np.concatenate(parts, axis=2).swapaxes(1, 2)
+        return drawn if self.lean is None else drawn + (self.lean @ moved.T).T

@@ -1,1 +1,0 @@
-"""Which masks matter: the decisions and the sets that follow from their posterior."""

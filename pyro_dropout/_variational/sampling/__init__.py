@@ -1,1 +1,0 @@
-"""The posterior over a linear model's masks, by Markov chains with the weights integrated out."""
