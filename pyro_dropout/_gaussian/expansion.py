@@ -224,7 +224,7 @@ class Expansion:
         totals, weight = self._left[0].sum(0), self.weights[columns].T
         information = np.empty((len(totals), len(columns), len(columns)))
         # In single precision, these means would leave dependent columns a negative information.
-        centre = self.crossed(self._left[0], columns) / totals[:, None] * self.has_bias
+        centre = self.crossed(self._left[0], columns) * self._level_var[:, None]
         score = self._first_order[1][columns].T
         for k, whole in enumerate(self.curvature.sum(0)):
             np.multiply(whole, self._gram(columns, self.curvature[:, k] / whole), information[k])
@@ -236,7 +236,7 @@ class Expansion:
             information[k] -= between.T @ nuisance.solve(between)
             error[k] -= nuisance.slope @ nuisance.solve(nuisance.slope)
         at_zero = score + np.einsum("kab,kb->ka", information, weight)
-        level_var = self.has_bias / totals
+        level_var = self._level_var
         step = self._left[1].sum(0) * level_var
         error += (self.curvature * self.variance_without(columns)).sum(0) - step**2 * totals
         level = (centre * weight).sum(1) + step + self.weights[-1]
@@ -254,6 +254,14 @@ class Expansion:
         var = np.zeros_like(mean) + var + (gaussian.dof + self.has_bias) / self.curvature.sum(0)
         longest = np.inf if self.outcome.is_additive else _LONGEST_STEP
         return Point(mean.clip(self.point.mean - longest, self.point.mean + longest), var), slope
+
+    def within_reach(self, point: Point) -> Point:
+        """Hold a predictor to where an expansion is sound. Cut points and hazards stay as they
+        are, and suit only one that is near the present predictor."""
+        if not self.own:
+            return self.outcome.bounded(point)
+        (mean, var), step = self.point, _LONGEST_STEP
+        return Point(point.mean.clip(mean - step, mean + step), point.var.clip(max=var + 2 * step))
 
     def settled(self, columns: np.ndarray, variance: np.ndarray) -> Point:
         """Return the predictor under the best Gaussian over some columns, with these priors.
@@ -316,10 +324,16 @@ class Expansion:
         return curvature, slope
 
     @cached_property
+    def _level_var(self) -> np.ndarray:
+        """The intercept's variance, given the weights. One that is not fitted has none."""
+        totals = self._left[0].sum(0)
+        return 1 / totals if self.has_bias else np.zeros_like(totals)
+
+    @cached_property
     def _first_order(self) -> tuple[np.ndarray, np.ndarray]:
         """Each column's mean under the curvature, and its gradient about that mean."""
         sums, score = np.hsplit(self.products(np.hstack(self._left)), 2)
-        centre = sums / self._left[0].sum(0) * self.has_bias
+        centre = sums * self._level_var
         return centre, score - centre * self._left[1].sum(0)
 
 

@@ -2,6 +2,7 @@
 
 Nothing is refitted. Without a row, its predictor has some variance v, and its mean lies back by v
 times the row's slope. Under Normal noise that is exact, and else it is one of Newton's steps.
+A row leaves with its whole weight: any that stayed would reward the fit that passes through it.
 """
 
 import numpy as np
@@ -42,7 +43,7 @@ def divided(outcome: Outcome, point: Point, rest: np.ndarray) -> Point:
 
     The part `rest` of its variance is from independent weights, on which no one row bears much.
     """
-    leaving, joint = outcome.weight.clip(max=1)[:, None], point.var - rest
+    leaving, joint = outcome.weight[:, None], point.var - rest
     slope, curvature = (leaving * part for part in outcome.derivatives(point))
     # Doubt about the masks can make a row's variance exceed its noise, as no Gaussian's does.
     var = rest + joint / (1 - curvature / (1 + curvature * rest) * joint).clip(min=0.02)
@@ -50,10 +51,7 @@ def divided(outcome: Outcome, point: Point, rest: np.ndarray) -> Point:
 
 
 class Mode:
-    """The rows of a penalised fit. `prior` has its weights' precisions, and last the intercept's.
-
-    A row with a weight above 1 stands for repeats, of which one is left out.
-    """
+    """A penalised fit's rows. `prior` has its weights' precisions, and last the intercept's."""
 
     def __init__(self, x: Design, outcome: Outcome, mean: np.ndarray, prior: np.ndarray) -> None:
         self.x, self.outcome, self.mean, self.prior = x, outcome, mean, prior
@@ -71,8 +69,7 @@ class Mode:
         is_small = len(self.x) * (k * len(information)) ** 2 <= _MOST_EXACT
         if is_small and is_orthogonal and not is_normal:
             return information, self._exactly()
-        var = var / (1 + (self.weight - 1).clip(min=0) * self.curvature * var)
-        return information, Point(self.mean - self.weight.clip(max=1) * self.slope * var, var)
+        return information, Point(self.mean - self.weight * self.slope * var, var)
 
     def _among_orthogonal(self, information: np.ndarray, var: np.ndarray) -> _Pair:
         """The other rows act as if they had one common curvature: that which gives them as much
@@ -120,7 +117,7 @@ class Mode:
             whole -= crossed.T @ crossed
         prior = np.broadcast_to(self.prior, (x.shape[1], k)).T.ravel().clip(min=1e-8)
         roots = np.stack([x @ part.T for part in np.hsplit(inverse_root(whole, prior), k)], 1)
-        cov, leaving = roots @ roots.swapaxes(1, 2), self.weight.clip(max=1)[..., None]
+        cov, leaving = roots @ roots.swapaxes(1, 2), self.weight[..., None]
         hessian = leaving * (own[..., None] * np.eye(k) - shared[..., None] * shared[:, None])
         cov = np.linalg.solve(np.eye(k) - cov @ hessian, cov)
         step = (cov @ (leaving * self.slope[..., None]))[..., 0]

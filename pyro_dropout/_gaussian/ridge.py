@@ -106,7 +106,10 @@ def ridge_path(
     if expansion.is_exact:
         density = outcome.scaled(noise).log_density(point)
     else:
-        outcome, noise = outcome.refitted(point, left_out=True), np.ones_like(noise)
+        # Newton's step overshoots for a rare event, and the dispersion would be set by that row.
+        fitted, reach = path.predictor(step.weights), 2 * point.var**0.5
+        near = Point(point.mean.clip(fitted - reach, fitted + reach), point.var)
+        outcome, noise = outcome.refitted(near, left_out=True), np.ones_like(noise)
         density = outcome.log_density(point)
     if basis is None:
         ridge = Ridge(step.weights, np.zeros((width, 0)), step.var[-1:], step.var[:-1], noise)
@@ -164,7 +167,7 @@ class _Path:
                 weights = self.score / (prior + information)
             else:
                 weights = self._mode(weights, prior, prior + information)
-            mode = Mode(self.x, outcome, self._predictor(weights), prior)
+            mode = Mode(self.x, outcome, self.predictor(weights), prior)
             information, point = mode.left_out(information, self.is_orthogonal)
             step, score = self._scored(weights, 1 / (prior + information), 1 / penalty, point, mode)
             yield step, score
@@ -194,7 +197,7 @@ class _Path:
         score = outcome.log_density(Point(mean, doubt * row_var)) @ outcome.weight
         return _Step(weights, doubt * var, doubt * rest, noise, mean, doubt * row_var), score[None]
 
-    def _predictor(self, weights: np.ndarray) -> np.ndarray:
+    def predictor(self, weights: np.ndarray) -> np.ndarray:
         return self.offset + array(self.x.times(self.tensor(weights[:-1]))) + weights[-1]
 
     def _score(self, slope: np.ndarray) -> np.ndarray:
@@ -202,7 +205,7 @@ class _Path:
 
     def _mode(self, start: np.ndarray, prior: np.ndarray, precision: np.ndarray) -> np.ndarray:
         def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-            value, slope = self.outcome.plug_in(self._predictor(weights))
+            value, slope = self.outcome.plug_in(self.predictor(weights))
             return (prior * weights**2).sum() / 2 - value, prior * weights - self._score(slope)
 
         first, slope = loss(start)

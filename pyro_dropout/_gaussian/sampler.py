@@ -104,7 +104,7 @@ def _towards(expansion: Expansion, blocks: Blocks, sampled: Sampled) -> Expansio
     if not expansion.latent:
         # Rows that the kept columns explain with ease have no curvature, so that dropping the one
         # that separates them would seem to cost nothing (Hauck & Donner 1977).
-        return expansion.at(expansion.outcome.bounded(sampled.point(expansion)), _STEP)
+        return expansion.at(expansion.within_reach(sampled.point(expansion)), _STEP)
     keep = np.append(sampled.keep_prob, 1)[blocks.groups]
     lines = np.argsort(-keep, kind="stable")[: _most_lines(expansion)]
     lines = np.sort(lines[keep[lines] > 0.2])

@@ -182,10 +182,13 @@ def _weighed(
         return [sparse]
     free = blocks.columns(), UNMASKED_SCALE**2
     ridge, its_outcome, density = ridge_path(expansion, width, *free, alike)
-    rest = expansion.variance_without(cast(Sampled, sparse.weights).columns)
+    sampled = cast(Sampled, sparse.weights)
+    rest = expansion.variance_without(sampled.columns)
     mean, var = divided(outcome, point, rest)
     own = outcome.log_density(Point(mean, sparse.doubt * var))
-    if not (share := share_of(density, own, outcome.weight)):
+    # With a column for each row a fit passes through any y, and no row can be divided out of it.
+    is_saturated = expansion.is_exact and sampled.keep_prob.sum() >= len(own)
+    if not (share := 1.0 if is_saturated else share_of(density, own, outcome.weight)):
         return [sparse]
     dense: list[Member] = [_solved(ridge, its_outcome, task)]
     if task.mostly_zero and outcome.is_logit and blocks.n_lines >= max(len(task.y) / 10, 200):

@@ -74,3 +74,22 @@ def test_heavy_rows_of_words_that_contradict_each_other_are_fitted(rng):
     X, y = np.vstack([X, X[:1]]), np.append(y, ~y[0])
     model = DropoutClassifier().fit(X, y, sample_weight=np.full(301, 1e6))
     assert model.score(X, y) > 0.99
+
+
+@pytest.mark.parametrize("kind", ["barely more", "survey", "input noise"])
+def test_uneven_weights_keep_a_wide_tables_predictions(kind, rng):
+    X = rng.normal(size=(1060, 100))
+    y = X[:, 0] + 0.5 * X[:, 1] + rng.normal(size=1060)
+    weight = {"barely more": np.full(60, 1.0001), "survey": rng.uniform(0.5, 1.5, 60)}.get(kind)
+    model = DropoutRegressor(**({"noise": "input"} if weight is None else {}))
+    model.fit(X[:60], y[:60], sample_weight=weight)
+    plain = DropoutRegressor().fit(X[:60], y[:60])
+    assert model.score(X[60:], y[60:]) > plain.score(X[60:], y[60:]) - 0.1
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_repeated_rows_of_a_wide_table_predict_better_than_a_coin(rng):
+    X = rng.normal(size=(1200, 100))
+    y = X[:, 0] + 0.5 * X[:, 1] + rng.normal(size=1200) > 0
+    model = DropoutClassifier().fit(X[:200], y[:200], sample_weight=rng.integers(1, 4, 200))
+    assert model.log_density(X[200:], y[200:]).mean() > np.log(0.5)

@@ -7,7 +7,7 @@ import scipy.sparse
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 
-from pyro_dropout import DropoutClassifier, DropoutRegressor, Stream, load
+from pyro_dropout import DropoutClassifier, DropoutRegressor, DropoutSurvival, Stream, load
 
 pytestmark = pytest.mark.filterwarnings("ignore:The evidence favours")
 
@@ -184,3 +184,31 @@ def test_a_code_in_the_target_is_named(count, rng):
     X, y = rng.normal(size=(400, 3)), np.r_[[99999] * count, rng.normal(size=400 - count)]
     with pytest.warns(UserWarning, match=f"extreme value, 99999, in {count} rows.*student_t"):
         DropoutRegressor().fit(X, y)
+
+
+def ranks_or_times(kind, effect, rng):
+    if kind == "ordinal":
+        ranks = (effect + rng.normal(size=len(effect))).argsort().argsort()
+        return DropoutClassifier(likelihood="ordinal"), 3 * ranks // len(effect)
+    time = rng.exponential(np.exp(-effect))
+    return DropoutSurvival(), pd.DataFrame({"time": time.clip(max=2), "event": time < 2})
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("kind", ["ordinal", "survival"])
+@pytest.mark.parametrize("seed", range(3))
+def test_twenty_rows_of_ranks_or_times_give_a_sane_fit(kind, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(20, 60))
+    model, y = ranks_or_times(kind, X[:, 0] + 0.5 * X[:, 1], rng)
+    model.set_params(always_keep=[0]).fit(X, y, sample_weight=rng.integers(0, 4, 20))
+    assert np.median(model.log_density(X, y)) > -2 and 0 < np.ravel(model.coef_)[0] < 100
+
+
+@pytest.mark.parametrize("kind", ["ordinal", "survival"])
+@pytest.mark.parametrize("seed", range(3))
+def test_ranks_and_times_need_no_intercept(kind, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(80, 6))
+    model, y = ranks_or_times(kind, X[:, 0], rng)
+    assert model.set_params(fit_intercept=False).fit(X, y).keep_prob_[0] > 0.99
