@@ -92,6 +92,8 @@ def survival(options: argparse.Namespace) -> None:
     rows = []
     DropoutSurvival().fit(np.eye(20), np.c_[np.arange(1, 21), np.ones(20)])  # It may compile.
     for name, X in tables(options.data / "survival", options.sets):
+        if "time" not in X:  # Rows with a start and a stop.
+            continue
         y = Surv.from_arrays(X.pop("event"), X.pop("time"))
         grid = np.unique(np.quantile(y["time"], np.linspace(0.1, 0.8, 20)))
         for train, test in StratifiedKFold(**FOLDS).split(X, y["event"]):
