@@ -106,7 +106,7 @@ def test_rows_left_out_of_a_normal_ridge_are_those_of_refits(seed, width, penalt
 
     found = mode_of(X, y, Normal(), fit(weight)[0][:, None], penalty, weight)
     for row, own in enumerate(terms):
-        mean, cov = fit(weight - (np.arange(12) == row))
+        mean, cov = fit(weight * (np.arange(12) != row))
         expected = own @ mean, own @ cov @ own
         assert_allclose([found.mean[row, 0], found.var[row, 0]], expected, rtol=1e-6, atol=1e-9)
 
