@@ -23,12 +23,15 @@ class MaskedWeight(NamedTuple):
 
     Attributes
     ----------
+    stored : Tensor
+        The parameter, which may be the transpose of theta.
     theta : Tensor, shape (n_out, n_in / groups, *kernel)
     groups : int
     mask, scale_in : Tensor, shape (n_in,)
     scale_out : Tensor, shape (n_out,)
     """
 
+    stored: Tensor
     theta: Tensor
     groups: int
     mask: Tensor
@@ -41,12 +44,16 @@ class MaskedWeight(NamedTuple):
     def draw(self) -> Tensor:
         # randn_like is several times slower where the channels come last in memory.
         noise = torch.randn(self.theta.shape, dtype=self.theta.dtype, device=self.theta.device)
-        scale_out = self.scale_out.view(-1, 1, *self._kernel())
+        scale_out = self.scale_out.view(-1, *[1] * (self.theta.dim() - 1))
         return self.mean() + noise * self._by_weight(self.scale_in) * scale_out
 
-    def takes_rows(self, x: Tensor) -> bool:
-        """Whether this is a linear layer, and `x` holds one vector of its inputs for each row."""
-        return self.theta.dim() == x.dim() == 2 and not x.is_nested and x.shape[1] == len(self.mask)
+    def like_stored(self, weight: Tensor) -> Tensor:
+        return weight if self.stored is self.theta else weight.T
+
+    def takes(self, x: Tensor) -> bool:
+        """Whether this is a linear layer, and the last axis of `x` holds its inputs."""
+        is_plain = self.stored is self.theta and x.layout == torch.strided and not x.is_nested
+        return is_plain and self.theta.dim() == 2 and x.shape[-1:] == self.mask.shape
 
     def draw_rows(self, x: Tensor, bias: Tensor | None) -> Tensor:
         """Draw each row's output from its Gaussian (Wang & Manning 2013, section 2.3).
@@ -60,11 +67,8 @@ class MaskedWeight(NamedTuple):
         noise = torch.randn_like(mean) * Moments(var, var).std() * self.scale_out
         return mean + noise.to(mean.dtype)
 
-    def _kernel(self) -> tuple[int, ...]:
-        return (1,) * (self.theta.dim() - 2)
-
     def _by_weight(self, by_input: Tensor) -> Tensor:
-        by_group = by_input.view(self.groups, -1, *self._kernel())
+        by_group = by_input.view(self.groups, -1, *[1] * (self.theta.dim() - 2))
         if self.groups == 1:
             return by_group
         return by_group.repeat_interleave(len(self.theta) // self.groups, 0)
@@ -87,9 +91,12 @@ class WeightLaw(ParamModule):
     group_size: Tensor
     count: Tensor
 
-    def __init__(self, name: str, layers: Sequence[Layer], thetas: Sequence[Tensor]) -> None:
+    def __init__(
+        self, name: str, layers: Sequence[Layer], thetas: Sequence[Tensor], noise: float
+    ) -> None:
         super().__init__(name)
-        self.layers = layers
+        self.layers, self.noise = layers, noise
+        thetas = self._outputs_first(thetas)
         self.n_in = [layer.n_in for layer in layers]
         self.n_out = [len(theta) for theta in thetas]
         groups = torch.tensor([layer.groups for layer in layers])
@@ -97,7 +104,7 @@ class WeightLaw(ParamModule):
         group_size = (n_out // groups).repeat_interleave(groups)
         layer_in = torch.repeat_interleave(n_in)
         layout = {
-            "start": torch.tensor([_size(theta) for theta in thetas]),
+            "start": torch.tensor(_sizes(thetas)),
             "layer_in": layer_in,
             "group_in": torch.repeat_interleave((n_in // groups).repeat_interleave(groups)),
             "group_out": torch.repeat_interleave(group_size),
@@ -112,15 +119,15 @@ class WeightLaw(ParamModule):
         self.to(thetas[0].device, thetas[0].dtype).reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Start each slab at the size of its layer's first weights, and s at a tenth of that."""
+        """Start each slab at the size of its layer's first weights, and s at `noise` of that."""
         self.slab.start_at(self.start)
         assign(self.log_scale_in, 0.0)
         by_output = self.start.repeat_interleave(self.layer_in.new_tensor(self.n_out))
-        assign(self.log_scale_out, (0.1 * by_output).log())
+        assign(self.log_scale_out, (self.noise * by_output).log())
 
     def growth(self, thetas: Sequence[Tensor]) -> Tensor:
         """Return the size of each layer's weights, over that at the start."""
-        return self.start.new_tensor([_size(theta) for theta in thetas]) / self.start
+        return self.start.new_tensor(_sizes(self._outputs_first(thetas))) / self.start
 
     def mask_sites(self) -> list[MaskSite]:
         like = self.log_scale_in
@@ -139,7 +146,7 @@ class WeightLaw(ParamModule):
     def occam_cost(self, thetas: Sequence[Tensor], mask: Tensor) -> Tensor:
         """Return the sum over all weights of m KL(N(theta, s^2) || N(0, tau^2))."""
         log_in, log_out = self.param("log_scale_in"), self.param("log_scale_out")
-        pairs = zip(thetas, self.layers, strict=True)
+        pairs = zip(self._outputs_first(thetas), self.layers, strict=True)
         squares = torch.cat([_SquaresByInput.apply(theta, layer.groups) for theta, layer in pairs])
         weight_var = (2 * log_in).exp() * self._over_outputs((2 * log_out).exp())
         costs = moment_cost(
@@ -161,7 +168,12 @@ class WeightLaw(ParamModule):
         if noisy:
             mask = Moments(mask, mask * (1 - mask)).rsample()
         groups = [layer.groups for layer in self.layers]
-        return list(map(MaskedWeight, thetas, groups, mask.split(self.n_in), scale_in, scale_out))
+        parts = self._outputs_first(thetas), groups, mask.split(self.n_in), scale_in, scale_out
+        return list(map(MaskedWeight, thetas, *parts))
+
+    def _outputs_first(self, thetas: Sequence[Tensor]) -> list[Tensor]:
+        pairs = zip(self.layers, thetas, strict=True)
+        return [theta.T if layer.transposed else theta for layer, theta in pairs]
 
     def _over_outputs(self, values: Tensor) -> Tensor:
         """Return, for each input, the mean over the outputs that it feeds."""
@@ -169,9 +181,9 @@ class WeightLaw(ParamModule):
         return (sums / self.group_size)[self.group_in]
 
 
-def _size(theta: Tensor) -> float:
-    """Return the root mean square, or for a layer that starts at zero, a usual one."""
-    return float(theta.detach().square().mean().sqrt()) or theta[0].numel() ** -0.5
+def _sizes(thetas: Sequence[Tensor]) -> list[float]:
+    """Return each root mean square, or for a layer that starts at zero, a usual one."""
+    return [float(w.detach().square().mean().sqrt()) or w[0].numel() ** -0.5 for w in thetas]
 
 
 class _SquaresByInput(torch.autograd.Function):

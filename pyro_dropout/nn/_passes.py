@@ -10,12 +10,11 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from pyro_dropout.nn._law import MaskedWeight
+from pyro_dropout.nn._survey import PRODUCTS
 
 #: What stands for a weight: its mean; one draw; or that, but for a draw of each row's output
 #: where a linear layer is given rows.
 Way = Literal["mean", "weights", "outputs"]
-
-_PRODUCTS = (functional.linear, functional.conv1d, functional.conv2d)
 
 #: These look at a tensor's type or shape, and not at its values.
 _BLIND = {"to", "type_as", "view_as", "expand_as", "zeros_like", "ones_like", "empty_like"}
@@ -37,7 +36,7 @@ class Pass(TorchFunctionMode):
     def __init__(self, weights: Sequence[MaskedWeight], way: Way) -> None:
         super().__init__()
         self.weights, self.way = weights, way
-        self.places = {id(weight.theta): place for place, weight in enumerate(weights)}
+        self.places = {id(weight.stored): place for place, weight in enumerate(weights)}
         self.values: dict[int, Tensor] = {}
         self.read: set[int] = set()
         self.has_grad = torch.is_grad_enabled()
@@ -50,19 +49,19 @@ class Pass(TorchFunctionMode):
         finally:
             _in_pass.reset(token)
 
-    def __torch_function__(
-        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if function is functional.linear and self.way == "outputs" and len(args) == 3:
+    def __torch_function__(self, call: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if call is functional.linear and len(args) == 3 and id(args[0]) not in self.places:
             x, theta, bias = args
-            place = self.places.get(id(theta))
-            if place is not None and id(x) not in self.places and self.weights[place].takes_rows(x):
-                return self.weights[place].draw_rows(x, bias)
+            weight = self.weights[self.places[id(theta)]] if id(theta) in self.places else None
+            if weight and weight.takes(x):
+                if self.way == "outputs" and x.dim() == 2:
+                    return weight.draw_rows(x, bias)
+                if self.way == "mean":  # The mask's slope then needs none in the weights.
+                    return call(x * weight.mask.to(x.dtype), theta, bias)
         met: list[int] = []
-        options = {key: self._swap(value, met) for key, value in kwargs.items()}
-        result = function(*self._swap(args, met), **options)
-        if met and function not in _PRODUCTS and _uses_values(function, result):
+        options = {key: self._swap(value, met) for key, value in (kwargs or {}).items()}
+        result = call(*self._swap(args, met), **options)
+        if met and _uses_values(call, result):
             self.read.update(met)
         return result
 
@@ -76,15 +75,20 @@ class Pass(TorchFunctionMode):
             # The first use may lie under no_grad, and a later one outside it.
             with torch.set_grad_enabled(self.has_grad):
                 weight = self.weights[place]
-                self.values[place] = weight.mean() if self.way == "mean" else weight.draw()
+                value = weight.mean() if self.way == "mean" else weight.draw()
+                self.values[place] = weight.like_stored(value)
         return self.values[place]
 
 
 def _uses_values(function: Any, result: Any) -> bool:
     name = getattr(function, "__name__", "")
     results = result if isinstance(result, tuple) else (result,)
-    is_blind = name in _BLIND or name.startswith("new_")
+    is_blind = name in _BLIND or name in PRODUCTS or name.startswith("new_")
     return not is_blind and any(isinstance(item, Tensor) for item in results)
+
+
+def refuse_saving(*args: Any, **kwargs: Any) -> None:
+    raise RuntimeError("This would save the weights without their masks. Save pruned() instead.")
 
 
 def refuse_outside_pass(layer: nn.Module, inputs: Any) -> None:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pyro_dropout._core.runtime import isolated
 from pyro_dropout._core.words import listing
-from pyro_dropout.nn._nests import Inputs, map_tensors, tensors_in
+from pyro_dropout.nn._nests import Inputs, apply, map_tensors, tensors_in
 
 #: ``run(mask, way, *inputs)`` calls the network, in evaluation mode.
 Run = Callable[..., Any]
@@ -24,12 +24,10 @@ MOST_CHANGE = 0.1
 
 def probes_like(net: Callable[..., Any], inputs: Inputs) -> list[Inputs]:
     """Return the inputs and two variants, since a single example leaves many units at rest."""
-    with isolated(0):
-        variants = [map_tensors(_varied, inputs) for _ in range(2)]
     probes = [inputs]
-    for variant in variants:
-        with suppress(Exception):  # The network may refuse it, as when lengths must be sorted.
-            outputs_of(net, [variant])
+    for seed in range(2):
+        with isolated(seed), suppress(Exception):  # It may refuse, as when lengths must be sorted.
+            outputs_of(net, [variant := map_tensors(_varied, inputs)])
             probes.append(variant)
     return probes
 
@@ -44,30 +42,30 @@ def _varied(value: Tensor) -> Tensor:
 
 def call(net: Callable[..., Any], inputs: Inputs) -> list[Tensor]:
     """Return the output's tensors. The network gets copies, which it may change in place."""
-    return list(tensors_in(net(*map_tensors(torch.clone, inputs))))
+    return list(tensors_in(apply(net, map_tensors(torch.clone, inputs))))
 
 
 def outputs_of(net: Callable[..., Any], probes: Sequence[Inputs]) -> list[Tensor]:
-    # cuDNN's convolutions may round to three digits, which would look like a change.
-    with isolated(0), torch.no_grad(), torch.backends.cudnn.flags(enabled=False):
-        return [output for inputs in probes for output in call(net, inputs)]
+    # Autocast and cuDNN's convolutions may round to three digits, which would look like a change.
+    cpu, cuda = (torch.autocast(device, enabled=False) for device in ("cpu", "cuda"))
+    before, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    try:
+        with isolated(0), torch.no_grad(), cpu, cuda:
+            return [output for inputs in probes for output in call(net, inputs)]
+    finally:
+        torch.backends.cudnn.enabled = before
 
 
 def agree(first: Sequence[Tensor], second: Sequence[Tensor], share: float = 1e-4) -> bool:
-    """Whether outputs are the same, but for this share of their size."""
-    pairs = zip(first, second, strict=False)
-    return len(first) == len(second) and all(_close(a, b, share) for a, b in pairs)
-
-
-def _close(a: Tensor, b: Tensor, share: float) -> bool:
-    """The size is a typical one. The largest, such as a masked logit, could hide all."""
-    if a.shape != b.shape:
+    """Whether outputs differ by at most this share of a typical one. The largest could hide all."""
+    if [a.shape for a in first] != [b.shape for b in second]:
         return False
-    is_same = (a == b) | (a.isnan() & b.isnan())
-    a, b = a[~is_same].double(), b[~is_same].double()
-    return not len(a) or torch.allclose(
-        a, b, share, share * float(a.abs().nan_to_num(0, 0).median())
-    )
+    for a, b in zip(first, second, strict=True):
+        differs = (a != b) & ~(a.isnan() & b.isnan())
+        a, b = a[differs].double(), b[differs].double()
+        if len(a) and not a.allclose(b, share, share * float(a.abs().nan_to_num(0, 0).median())):
+            return False
+    return True
 
 
 def collapsed(run: Run, kept: Tensor, empty: list[str], inputs: Inputs) -> str | None:
@@ -107,7 +105,7 @@ def leaning_on_noise(run: Run, keep: Tensor, inputs: Inputs, y: Any, loss: Any) 
     """The mean network fits a batch clearly worse than drawn ones, where it should fit better."""
 
     def misfit(mask: Tensor, way: str) -> float:
-        return float(loss(run(mask, way, *map_tensors(torch.clone, inputs)), y))
+        return float(loss(apply(partial(run, mask, way), map_tensors(torch.clone, inputs)), y))
 
     with isolated(0):
         mean = misfit(keep, "mean")

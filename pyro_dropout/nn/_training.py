@@ -6,7 +6,8 @@ then their weights are near zero.
 """
 
 import math
-from collections.abc import Sized
+from collections.abc import Iterator, Mapping, Sized
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -16,8 +17,9 @@ from tqdm.auto import tqdm
 
 from pyro_dropout._core.checks import check_count
 from pyro_dropout._core.notices import warn
+from pyro_dropout._core.runtime import isolated
 from pyro_dropout._variational.adam import BETAS, MAX_LOGIT, cosine
-from pyro_dropout.nn._nests import Inputs, map_tensors
+from pyro_dropout.nn._nests import Inputs, apply, as_inputs, map_tensors
 
 #: The shares of a run at which the warm-up ends, and at which the units are chosen.
 WARM, CHOSEN = 0.2, 0.6
@@ -40,6 +42,27 @@ FASTEST_SCALE = 0.02
 #: A falling logit's gradient vanishes exponentially. With a longer memory Adam would stall.
 LOGIT_BETAS = (0.9, 0.9)
 
+#: The curvature is measured on at least this many batches, with a random loss for each.
+CALIBRATION_STEPS = 48
+
+
+def calibrate(masked: Any, loader: Any, reloadable: bool, progress: bool | None) -> None:
+    """Take the steps of `MaskedModule.calibrate`."""
+    from pyro_dropout.nn._budget import made_up_loss  # Torch-Pruning loads only when needed.
+
+    length, budget = _length(loader), None
+    steps = length * math.ceil(CALIBRATION_STEPS / length)
+    with isolated(0), torch.inference_mode(False), _bar("Calibrating", steps, progress) as bar:
+        for step, batch in _batches(loader, steps // length):
+            inputs = _split(batch, masked, needs_y=False)[0]
+            budget = budget or masked._plan(inputs, torch.ones_like(masked._keep()), reloadable)
+            mask = budget.mask.detach().requires_grad_()
+            output = apply(partial(masked._run, mask, "mean"), inputs)
+            (slope,) = torch.autograd.grad(_checked(made_up_loss(output), step), mask)
+            budget.step(slope, (step + 1) / steps)
+            bar.update()
+    masked._settle(budget.mask)  # type: ignore[union-attr]
+
 
 def train(
     masked: Any, loader: Any, loss: Any, epochs: int, lr: float, progress: bool | None
@@ -51,47 +74,72 @@ def train(
     if getattr(loss, "reduction", "mean") != "mean":
         raise ValueError(f"loss must be the mean over the batch; got reduction={loss.reduction!r}.")
     length = _length(loader)
-    logits = list(masked.rates.parameters())
+    logits = [logit for logit in masked.rates.parameters() if logit.requires_grad]
     own = [*masked.net.parameters(), *(loss.parameters() if isinstance(loss, nn.Module) else ())]
+    own = [p for p in own if p.requires_grad]
     groups: list[dict[str, Any]] = [
         {"params": own},
         {"params": masked.law.parameters()},
         {"params": logits, "betas": LOGIT_BETAS},
     ]
-    device, steps = logits[0].device, epochs * length
-    adam = torch.optim.Adam(groups, betas=BETAS, fused=device.type in ("cpu", "cuda"))
+    fused = all(p.is_floating_point() and p.device.type in ("cpu", "cuda") for p in own)
+    adam = torch.optim.Adam(groups, betas=BETAS, fused=fused)
+    steps, rows, budget = epochs * length, 0, None
     masked.train()
-    disable = None if progress is None else not progress
-    with tqdm(total=steps, desc="Fitting", unit=" steps", disable=disable, leave=False) as bar:
-        for epoch in range(epochs):
-            rows = taken = 0
-            for step, batch in enumerate(islice(loader, length), epoch * length):
-                inputs, y = _split(batch, device)
-                sizes = _step_sizes(step, steps, lr, masked._chooses)
-                for group, size in zip(adam.param_groups, sizes, strict=True):
-                    group["lr"] = size
-                misfit = _checked(loss(masked(*inputs), y), step)
-                adam.zero_grad()
-                (misfit + masked.penalty(progress=step / steps)).backward()
-                adam.step()
-                with torch.no_grad():
-                    for logit in logits:
-                        logit.clamp_(-MAX_LOGIT, MAX_LOGIT)
-                rows, taken = rows + (len(y) if isinstance(y, Tensor) and y.dim() else 0), taken + 1
-                bar.set_postfix_str(f"loss {misfit.item():.4g}", refresh=False)
-                bar.update()
-            if taken < length:
-                raise ValueError(f"The loader's length is {length}, but it gave {taken} batches.")
-            if epoch == 0 and rows and not 0.5 <= rows / masked.n_rows <= 2:
+    with torch.inference_mode(False), _bar("Fitting", steps, progress) as bar:
+        for step, batch in _batches(loader, epochs):
+            inputs, y = _split(batch, masked)
+            sizes = _step_sizes(step, steps, lr, masked._chooses, masked._say**0.5)
+            for group, size in zip(adam.param_groups, sizes, strict=True):
+                group["lr"] = size
+            if masked.budget is not None:
+                budget = budget or masked._plan(inputs, masked._keep())
+                mask = budget.mask.detach().requires_grad_()
+            run = partial(masked._run, mask, "weights") if budget else masked
+            misfit = _checked(loss(apply(run, inputs), y), step)
+            adam.zero_grad()
+            (misfit + masked.penalty(progress=step / steps)).backward()
+            for p in own:
+                if p.grad is not None and p.grad.is_sparse:
+                    p.grad = p.grad.to_dense()
+            adam.step()
+            torch.clear_autocast_cache()  # It holds the weights as they were.
+            if budget:
+                budget.step(mask.grad, (step + 1) / (CHOSEN * steps))
+                masked._settle(budget.mask)
+            with torch.no_grad():
+                for logit in logits:
+                    logit.clamp_(-MAX_LOGIT, MAX_LOGIT)
+            rows += len(y) if isinstance(y, Tensor) and y.dim() else 0
+            if step + 1 == length and rows and not 0.5 <= rows / masked.n_rows <= 2:
                 warn(
                     f"n_rows is {masked.n_rows:,}, but the loader gave {rows:,} rows in an epoch. "
                     "It sets the weight of the penalty, and should be the size of the training set."
                 )
+            bar.set_postfix_str(f"loss {misfit.item():.4g}", refresh=False)
+            bar.update()
     adam.zero_grad()
     return inputs, y
 
 
+def _bar(title: str, steps: int, progress: bool | None) -> Any:
+    disable = None if progress is None else not progress
+    return tqdm(total=steps, desc=title, unit=" steps", disable=disable, leave=False)
+
+
+def _batches(loader: Any, epochs: int) -> Iterator[tuple[int, Any]]:
+    length = len(loader)
+    for epoch in range(epochs):
+        taken = 0
+        for taken, batch in enumerate(islice(loader, length), 1):
+            yield epoch * length + taken - 1, batch
+        if taken < length:
+            raise ValueError(f"The loader's length is {length}, but it gave {taken} batches.")
+
+
 def _length(loader: Any) -> int:
+    if isinstance(loader, Mapping):
+        raise TypeError("The loader is one batch. Give a list of batches, such as [batch].")
     try:
         length = len(loader)
     except TypeError:
@@ -104,15 +152,19 @@ def _length(loader: Any) -> int:
     return length
 
 
-def _split(batch: Any, device: torch.device) -> tuple[Inputs, Any]:
-    if not isinstance(batch, (list, tuple)) or len(batch) < 2:
-        size = f" of length {len(batch)}" if isinstance(batch, Sized) else ""
-        raise ValueError(
-            f"Each batch must be (x, y), or (*inputs, y); got a {type(batch).__name__}{size}. "
-            "x and y may be dicts. Give the DataLoader a collate_fn that returns the two."
-        )
-    *inputs, y = map_tensors(lambda tensor: tensor.to(device), batch)
-    return tuple(inputs), y
+def _split(batch: Any, masked: Any, needs_y: bool = True) -> tuple[Inputs, Any]:
+    batch = map_tensors(lambda tensor: tensor.to(masked.law.start.device), batch)
+    if isinstance(batch, Mapping) and "labels" in batch:
+        batch = {key: batch[key] for key in batch if key != "labels"}, batch["labels"]
+    if isinstance(batch, (list, tuple)) and len(batch) > 1:
+        return as_inputs(tuple(batch[:-1]), masked.net), batch[-1]
+    if not needs_y:
+        return as_inputs(tuple(batch) if isinstance(batch, list) else batch, masked.net), None
+    size = f" of length {len(batch)}" if isinstance(batch, Sized) else ""
+    raise ValueError(
+        'Each batch must be (x, y), (*inputs, y), or a mapping with "labels"; got a '
+        f"{type(batch).__name__}{size}. Give the DataLoader a collate_fn that returns one."
+    )
 
 
 def _checked(misfit: Any, step: int) -> Tensor:
@@ -128,9 +180,8 @@ def _checked(misfit: Any, step: int) -> Tensor:
 
 def penalty_weights(progress: float) -> tuple[float, float]:
     """Return those of the weights' KL terms and of the masks'."""
-    if progress >= CHOSEN:
-        return FINISHING, FINISHING
-    return CHOOSING[0] * _warmth(progress), CHOOSING[1] * _warmth(progress)
+    first, second = (weight * _warmth(progress) for weight in CHOOSING)
+    return (first, second) if progress < CHOSEN else (FINISHING, FINISHING)
 
 
 def push(keep_prob: Tensor) -> Tensor:
@@ -142,12 +193,14 @@ def push(keep_prob: Tensor) -> Tensor:
     return doubt - doubt.detach()
 
 
-def _step_sizes(step: int, steps: int, lr: float, pushed: bool) -> tuple[float, float, float]:
+def _step_sizes(
+    step: int, steps: int, lr: float, pushed: bool, pace: float
+) -> tuple[float, float, float]:
     """Return those of the network's own parameters, of the log scales, and of the logits."""
     chosen = int(CHOSEN * steps)
     decay = cosine(max(step - chosen, 0), steps - chosen)
     warmth, size = _warmth((step + 1) / steps), min(max(TRAVEL / steps, SLOWEST), FASTEST)
-    of_scales = decay * warmth * min(size, FASTEST_SCALE)
+    of_scales = pace * decay * warmth * min(size, FASTEST_SCALE)
     if pushed and step >= CHOSEN * steps:  # However short the run, the push must arrive.
         size = max(size, -math.log(_SHARP) / (steps - chosen))
     return decay * lr, of_scales, warmth * size

@@ -65,19 +65,16 @@ def test_weights_without_masks_are_named():
             "head": nn.Linear(4, 2),
         }
     )
-    with pytest.warns(UserWarning, match="'words.*'memory.*'up.*'normed"):
+    with pytest.warns(UserWarning, match="'words.*'up.*'normed"):
         masked = MaskedModule(net, n_rows=10)
-    assert list(masked.keep_prob()) == ["head"]
+    assert list(masked.keep_prob()) == ["memory.weight_ih_l0", "memory.weight_hh_l0", "head"]
     assert "'norm." not in masked.notices[0] and "head" not in masked.notices[0]
 
 
 @pytest.mark.parametrize("mode", ["train", "eval"])
-def test_attention_is_named_and_no_fast_path_passes_the_masks_by(mode):
+def test_no_fast_path_of_attention_passes_the_masks_by(mode):
     net, x = nn.TransformerEncoderLayer(4, 2, 8, 0.0, batch_first=True), torch.randn(3, 5, 4)
-    with pytest.warns(UserWarning) as caught:
-        masked = masked_with(net, {"self_attn.out_proj": 0.0, "linear2": 0.0})
-    assert "self_attn.in_proj_weight" in str(caught[0].message)
-    assert "'self_attn.out_proj' without calling" in str(caught[1].message)
+    masked = masked_with(net, {"self_attn.out_proj": 0.0, "linear2": 0.0})
     expected = net.norm2(net.norm1(x + net.self_attn.out_proj.bias) + net.linear2.bias)
     with torch.no_grad():
         assert (net(x) - expected).abs().max() > 0.3
