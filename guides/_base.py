@@ -38,8 +38,8 @@ class MaskGuide(AutoGuide):
     sites : sequence of str, optional
         The masks to cover. By default, those that the model declares, or else the latent
         Bernoulli sites of the first call.
-    init_keep_prob : float, array or dict of those by site
-        Where learned rates start.
+    init_keep_prob : float, array or dict of those by site, optional
+        Where learned rates start: by default at 0.5, or near 1 in an `MLP`.
     baseline : bool
         Whether the score-function gradient subtracts a control variate from the cost, for which
         the guide runs the model once more in each step. Eq. 7 does not, and is far noisier for it.
@@ -53,7 +53,7 @@ class MaskGuide(AutoGuide):
         model: Callable[..., Any],
         *,
         sites: Sequence[str] | None = None,
-        init_keep_prob: Any = 0.5,
+        init_keep_prob: Any = None,
         baseline: bool = True,
         logits: bool = True,
     ) -> None:
@@ -240,6 +240,7 @@ def _attribute(key: str) -> str:
 
 def as_keep_prob(name: str, value: Any, site: MaskSite, shape: tuple[int, ...]) -> Tensor:
     """Read a number, an array of this shape, or a dict of those by site."""
+    value = site.start if value is None and name == "init_keep_prob" else value
     if isinstance(value, dict):
         if site.name not in value:
             raise ValueError(f"{name} has no entry for the mask {site.name!r}.")

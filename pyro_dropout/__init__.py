@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from pyro_dropout._estimators.classifier import DropoutClassifier as DropoutClassifier
     from pyro_dropout._estimators.regressor import DropoutRegressor as DropoutRegressor
     from pyro_dropout._estimators.survival import DropoutSurvival as DropoutSurvival
+    from pyro_dropout._estimators.treatment import treatment_effect as treatment_effect
     from pyro_dropout._estimators.var import DropoutVAR as DropoutVAR
     from pyro_dropout._evaluation.comparison import compare as compare
     from pyro_dropout._gaussian.summaries import select_from_summary as select_from_summary
@@ -45,6 +46,7 @@ _HOMES = {
     "load": "_estimators.base",
     "sample_masks": "_variational.sampling",
     "select_from_summary": "_gaussian.summaries",
+    "treatment_effect": "_estimators.treatment",
 }
 
 __all__ = list(_HOMES)

@@ -7,7 +7,7 @@ and take no CPU generator. It cannot be uninstalled, so it needs a process of it
 from functools import cache, partial
 
 import torch
-from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
+from torch.utils import backend_registration
 
 NAME = "simulated"
 
@@ -124,7 +124,7 @@ _library = torch.library.Library("aten", "IMPL")
 @cache
 def install():
     """Make the device, and return it."""
-    _setup_privateuseone_for_python_backend(NAME)
+    backend_registration._setup_privateuseone_for_python_backend(NAME)
     torch.utils.swap_tensors = _move
     for name, overloads in FACTORIES.items():
         for op in (getattr(getattr(aten, name), overload) for overload in overloads):

@@ -21,6 +21,7 @@ RNG = np.random.default_rng(0)
 PATHS = RNG.normal(size=(400, 3))
 ARGUMENTS = {
     "plot_calibration": ([0, 1], [0.2, 0.7]),
+    "plot_contributions": (pd.Series({"dose": 1.0, "intercept": 2.0}),),
     "plot_convergence": ([3.0, 2.0],),
     "plot_coverage": ([0.9], [0.8]),
     "plot_curve": (pd.DataFrame({"value": [0, 1], "effect": 0, "lower": -1, "upper": 1}),),

@@ -5,11 +5,13 @@ from typing import Any
 import pandas as pd
 
 from pyro_dropout._cli.messages import one_line
-from pyro_dropout._core.words import count, listing, quote
+from pyro_dropout._core.words import count, listing, quote, short
 from pyro_dropout._encoding.encoding import CLUSTER
 from pyro_dropout._evaluation.table_curves import likely_shapes
 from pyro_dropout._regression import findings as found
 from pyro_dropout._regression.fitted import TableFit
+from pyro_dropout._regression.structure.words import structure
+from pyro_dropout._treatment.effects import UNMEASURED, Effects
 
 FEWEST_INPUTS = 5
 MOST_LINES = 30
@@ -37,12 +39,10 @@ def findings(fit: TableFit, X: pd.DataFrame, fdr: float, always_keep: list[str])
     scale += (
         f" of {quote(classes[1])}" if ratio and classes is not None and len(classes) == 2 else ""
     )
-    summary, spreads = found.summary(fit, 0.95), found.spreads(fit)
+    summary, added = found.summary(fit, 0.95), structure(fit)
     parts = [opening, _table(summary[summary["effect"].notna()], selected, scale)]
-    if len(spreads):
-        sizes = spreads.groupby("term", sort=False)["spread"].mean().items()
-        listed = ", ".join(f"{one_line(term)} {_number(size)}" for term, size in sizes)
-        parts.append(f"Spread between clusters: {listed}.")
+    if len(reasons := added["reason"][~added["part"].isin(["curve", "pair"])]):
+        parts.append("\n".join(["Added to the model:", *(f"  {one_line(own)}" for own in reasons)]))
     if shapes := likely_shapes(fit, X.iloc[:: -(-len(X) // MOST_ROWS)], 0.95):
         heading = "Curves and pairs, with their probabilities. Their effects above are averages."
         parts.append("\n".join([heading, *map(_shape, shapes[:MOST_SHAPES])]))
@@ -53,6 +53,30 @@ def findings(fit: TableFit, X: pd.DataFrame, fdr: float, always_keep: list[str])
         heading = "One of each set matters, but they move together too closely to say which:"
         parts.append("\n".join([heading, *lines, *more]))
     return "\n\n".join(parts)
+
+
+def treatment_findings(found: Effects) -> str:
+    trial, unit = found.trial, 1 if found.trial.event is None else 100
+    outcome = quote(trial.y.name)
+    outcome = (
+        outcome if unit == 1 else f"the chance that {outcome} is {quote(trial.event)}, in points"
+    )
+    cells = [["  level", "among", "effect", "95% interval", "rows"]]
+    for own in found.effects:
+        effect, lower, upper = (short(unit * end) for end in (own.effect, own.lower, own.upper))
+        numbers = [effect, f"{lower} to {upper}"] if own.n else ["unknown", ""]
+        names = (one_line(name)[:WIDEST_NAME] for name in (own.level, found.among(own)))
+        cells.append([f"  {next(names)}", next(names), *numbers, f"{own.n:,}"])
+    heading = (
+        f"The effect of {quote(trial.arm.name)} on {outcome}, against {quote(found.reference)}:"
+    )
+    return "\n".join([heading, *_aligned(cells, 2), *map(one_line, found.notes), UNMEASURED])
+
+
+def _aligned(cells: list[list[str]], n_texts: int) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    sides = [str.ljust] * n_texts + [str.rjust] * (len(widths) - n_texts)
+    return ["  ".join(f(c, w) for f, c, w in zip(sides, row, widths, strict=True)) for row in cells]
 
 
 def _shape(shape: dict[str, Any]) -> str:
@@ -72,15 +96,10 @@ def _table(summary: pd.DataFrame, selected: set[str], scale: str) -> str:
     for name, row in rows.iterrows():
         label = one_line(row.get("term", name))[:WIDEST_NAME]
         label += f" -> {one_line(row['class'])}" if "class" in row else ""
-        effect, lower, upper = map(_number, row[["effect", "lower", "upper"]])
+        effect, lower, upper = map(short, row[["effect", "lower", "upper"]])
         star = "*" if name in selected else " "
         cells.append([f"{star} {label}", f"{row['keep_prob']:.2f}", effect, f"{lower} to {upper}"])
-    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-    lines = ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in cells]
+    lines = _aligned(cells, 1)
     if hidden := len(summary) - len(rows):
         lines.append(f"  and {count(hidden, 'more row')}; --summary writes them all")
     return "\n".join(lines)
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"

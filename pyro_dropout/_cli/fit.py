@@ -13,9 +13,6 @@ if TYPE_CHECKING:
 
 MOST_NOTICES = 10
 
-#: Up to these sizes the command looks for curves and pairs unasked.
-MOST_INPUTS, MOST_CLASSES, MOST_CELLS = 200, 5, 1_000_000
-
 
 @click.command()
 @click.argument("data", type=options.TABLE)
@@ -31,33 +28,52 @@ MOST_INPUTS, MOST_CLASSES, MOST_CELLS = 200, 5, 1_000_000
 @click.option(
     "--likelihood",
     metavar="NAME",
-    help="normal, student-t for outliers, lognormal for prices, ordinal for ratings, or for counts "
-    "poisson or negative-binomial. Another name lists all.",
+    help="normal, student-t for outliers, lognormal for prices, tweedie for amounts with zeros, "
+    "beta for shares, binomial with --trials, ordinal for ratings, or for counts poisson or "
+    "negative-binomial.",
 )
 @click.option(
     "--order", metavar="LEVELS", help="The target's classes from low to high, with commas."
 )
 @click.option("--event", metavar="COLUMN", help="For a time: 1 if it ended in the event, 0 if not.")
+@click.option("--start", metavar="COLUMN", help="For a time: after which each row is at risk.")
+@options.columns("--strata", "For a time: each of their levels gets a baseline of its own.")
+@click.option("--trials", metavar="COLUMN", help="The target counts successes out of so many.")
 @click.option(
     "--noise",
     type=click.Choice(["auto", "constant", "input"]),
     default="auto",
-    help="With input, the size of the noise depends on the inputs.",
+    help="Noise of one size, or of one that goes by the inputs. Unless given, the data decide.",
 )
 @click.option(
     "--effects",
-    type=click.Choice(["linear", "curves", "interactions"]),
-    help="Lines only, curves too, or also pairs of inputs. Unless given: interactions up to "
-    "200 inputs, 5 classes and a million cells, and else linear.",
+    type=click.Choice(["auto", "linear", "curves", "interactions"]),
+    default="auto",
+    help="Lines only, curves too, or also pairs of inputs. Unless given, the data decide.",
 )
 @options.hidden
 @options.columns("--ignore", "Leave these out. Join names with commas, or repeat the option.")
 @options.columns("--category", "Read these as categories, such as codes written in digits.")
 @options.columns("--number", "Read these as numbers.")
-@options.columns("--always-keep", "Keep these and do not shrink them, such as a treatment.")
+@options.columns("--always-keep", "Keep these and do not shrink them.")
+@click.option("--treatment", metavar="COLUMN", help="Give its average effect on the target.")
+@click.option("--by", metavar="COLUMN", help="Give the treatment's effect in its subgroups too.")
+@click.option(
+    "--reference",
+    multiple=True,
+    metavar="COLUMN=LEVEL",
+    help="The level that a category's others are set against; else the commonest.",
+)
 @click.option("--weight", metavar="COLUMN", help="How many times each row counts.")
 @click.option("--exposure", metavar="COLUMN", help="For counts: the time or size behind each.")
-@options.columns("--random", "These name clusters, such as schools. Each gets a random intercept.")
+@options.columns(
+    "--random", "These name clusters, such as schools; or none. Unless given, the data decide."
+)
+@click.option(
+    "--drift",
+    metavar="COLUMN",
+    help="The times along which the level drifts; or none. Unless given, the data decide.",
+)
 @click.option(
     "--group", metavar="COLUMN", help="As --random, and the report holds a group out as one."
 )
@@ -81,16 +97,23 @@ def fit(
     likelihood: str | None,
     order: str | None,
     event: str | None,
+    start: str | None,
+    strata: tuple[str, ...],
+    trials: str | None,
     noise: str,
-    effects: str | None,
+    effects: str,
     hidden: tuple[int, ...],
     ignore: tuple[str, ...],
     category: tuple[str, ...],
     number: tuple[str, ...],
     always_keep: tuple[str, ...],
+    treatment: str | None,
+    by: str | None,
+    reference: tuple[str, ...],
     weight: str | None,
     exposure: str | None,
     random: tuple[str, ...],
+    drift: str | None,
     group: str | None,
     fdr: float,
     folds: int,
@@ -100,7 +123,8 @@ def fit(
     """Find which columns of DATA help to predict the target.
 
     Text in the target, or just two values, means classification; other numbers mean regression.
-    Text inputs are categories, empty cells are allowed, and IDs, dates and free text are left out.
+    Text inputs are categories, empty cells are allowed, and IDs and free text are left out.
+    Curves, pairs, clusters, a drift in time and uneven noise are added where they are needed.
 
     \b
       pyro-dropout fit data.csv --target Status --out model.pdo --report report.html
@@ -108,44 +132,73 @@ def fit(
     Limits: 500 MB, 25 million cells (a category counts once for each level), 1,000 levels in a
     category and 100 classes.
     """
-    from pyro_dropout._cli.files.examples import for_fit, group_labels, per_row
+    from pyro_dropout._cli.files.examples import for_fit, group_labels, per_row, with_references
     from pyro_dropout._cli.files.write import write_csv
     from pyro_dropout._cli.outcome import Outcome
 
     options.check_outputs([data], out=out, report=report, summary=summary)
-    outcome = Outcome(task, likelihood, order, event, noise, exposure)
+    outcome = Outcome(task, likelihood, order, event, noise, exposure, trials)
+    if (start or strata) and not event:
+        raise BadInput("--start and --strata are for times, so they need --event.")
     asked = outcome.asked_task()
-    if hidden and random:
-        raise BadInput("--random and --hidden exclude each other: networks have no random effects.")
-    if hidden and effects not in (None, "linear"):
+    if hidden and effects in ("curves", "interactions"):
         raise BadInput(f"--effects {effects} and --hidden exclude each other: a network bends.")
+
+    if by and not treatment:
+        raise BadInput("--by gives a treatment's effect in subgroups, so it needs --treatment.")
+    if treatment and (event or trials or hidden):
+        raise BadInput("--treatment takes no --event, --trials or --hidden: use --always-keep.")
 
     table = options.read(data, **reading)
     named = {"weight": weight, "exposure": exposure, "group": group, "event": event}
+    named |= {"start": start, "trials": trials}
+    layers = table.find_all(strata, "--strata")
     roles = {role: table.find(name, f"--{role}") for role, name in named.items() if name}
-    clusters = table.find_all(random, "--random")
+    clusters = [] if _is_none(table, *random) else table.find_all(random, "--random")
+    times = [table.find(drift, "--drift")] if drift and not _is_none(table, drift) else []
+    if hidden and (clusters or times):
+        flag = "--random" if clusters else "--drift"
+        raise BadInput(f"{flag} and --hidden exclude each other: networks have no random effects.")
     examples = for_fit(
         table,
         target,
         task=asked,
         ignore=ignore,
         category=category,
-        number=number,
-        aside=[*roles.values(), *clusters],
+        number=[*number, *(name for name in times if not table.try_numbers(name).strays)],
+        aside=[*roles.values(), *clusters, *layers],
+        has_clusters=not (hidden or random or group),
     )
+    roles |= {
+        role: _inputs(examples, [table.find(name, f"--{role}")], f"--{role}")[0]
+        for role, name in {"treatment": treatment, "by": by}.items()
+        if name
+    }
+    kept = _inputs(examples, table.find_all(always_keep, "--always-keep"), "--always-keep")
+    kept += [roles["treatment"]] if treatment and roles["treatment"] not in kept else []
     settings: dict[str, Any] = {
-        "effects": effects
-        or ("linear" if hidden else _effects(table, examples, outcome.is_ordered)),
+        "effects": effects,
+        "drift": next(iter(times), None) if drift else "auto",
         "hidden_layer_sizes": hidden,
-        "always_keep": _inputs(table, examples, always_keep) or None,
+        "always_keep": kept or None,
         "random_state": seed,
     }
-    estimator, y, own = outcome.read(table, examples, roles.get("event"))
-    keywords = per_row(table, roles.get("weight"), roles.get("exposure"))
+    estimator, y, own = outcome.read(table, examples, roles)
+    own |= {"strata": layers} if layers else {}
+    keywords = per_row(table, roles.get("weight"), roles.get("exposure"), roles.get("trials"))
     groups = group_labels(table, roles["group"]) if group else None
     if group and roles["group"] not in clusters:
         clusters += _as_cluster(table, roles["group"], groups, bool(hidden))
-    X = examples.X.assign(**{name: table.labels(name) for name in clusters})
+    X = examples.X.assign(**{name: table.labels(name) for name in (*clusters, *layers)})
+    if (
+        (name := roles.get("treatment"))
+        and X[name].dtype == "category"
+        and name not in table.orders
+    ):
+        from pyro_dropout._treatment.trial import in_order
+
+        X[name] = in_order(X[name].astype(object))
+    X = with_references(table, X, reference)
     options.check_network(hidden, examples.width)
     kind = "survival" if event else examples.task
     how = "as asked" if asked else "inferred; --task chooses another"
@@ -156,10 +209,12 @@ def fit(
         ]
     )
 
-    from pyro_dropout._cli.findings import findings
+    from pyro_dropout._cli.findings import findings, treatment_findings
     from pyro_dropout._regression.findings import notices
 
-    model = estimator(**settings, **own, random_effects=clusters or None).fit(X, y, **keywords)
+    model = estimator(**settings, **own, random_effects=clusters or (None if random else "auto"))
+    treated = treatment and model._effects_of(X, y, roles["treatment"], roles.get("by"), **keywords)
+    model.fit(X, y, **keywords)
     extras = {
         "missing": list(reading["missing"]),
         "exposure": roles.get("exposure"),
@@ -177,8 +232,21 @@ def fit(
         say([f"Wrote the summary to {summary}."])
     if report:
         notes = [f"The data are from {table.name}.", *table.notices.texts()]
-        model.report(X, y, report, cv=folds, groups=groups, fdr=fdr, notes=notes, **keywords)
+        model.report(
+            X,
+            y,
+            report,
+            cv=folds,
+            groups=groups,
+            fdr=fdr,
+            notes=notes,
+            treatment=treated,
+            **keywords,
+        )
         say([f"Wrote the report to {report}."])
+    if treated:
+        say([f"Warning: {own.caution}" for own in treated.effects if own.caution])
+        show(treatment_findings(treated) + "\n\n")
     show(findings(model._fit_record, X, fdr, settings["always_keep"]) + "\n")
 
 
@@ -191,22 +259,15 @@ def _as_cluster(table: "Table", name: str, labels: Any, is_network: bool) -> lis
     return [name]
 
 
-def _effects(table: "Table", examples: "Examples", is_ordered: bool) -> str:
-    X, n_classes = examples.X, examples.y.nunique() * (examples.task == "classification")
-    n_classes *= not is_ordered
-    if X.shape[1] <= MOST_INPUTS and n_classes <= MOST_CLASSES and X.size <= MOST_CELLS:
-        table.note("Looked for curves and interactions; --effects linear fits lines only.")
-        return "interactions"
-    table.note("Fitted lines only, since the table is large; --effects interactions finds more.")
-    return "linear"
+def _is_none(table: "Table", *names: str) -> bool:
+    return names == ("none",) and table.match("none") is None
 
 
-def _inputs(table: "Table", examples: "Examples", names: tuple[str, ...]) -> list[str]:
-    found = table.find_all(names, "--always-keep")
-    for name in found:
+def _inputs(examples: "Examples", names: list[str], flag: str) -> list[str]:
+    for name in names:
         if name not in examples.X:
             raise BadInput(
-                f"--always-keep names {name!r}, which is not an input. If it was left out as an "
-                "ID or a date, pass it to --number or --category too."
+                f"{flag} names {name!r}, which is not an input. If it was left out as an "
+                "ID, pass it to --number or --category too."
             )
-    return found
+    return names

@@ -17,9 +17,6 @@ if TYPE_CHECKING:
 TRANSFORMS = ("auto", "none", "log", "diff", "log_diff", "diff2", "log_diff2")
 MOST_EDGES = 5
 
-#: Unasked, a season's worth of lags is offered only up to so many coefficients, and cells.
-UNASKED_COEFFICIENTS, UNASKED_CELLS = 50_000, 5_000_000
-
 
 def _seasonal(context: click.Context, option: click.Parameter, value: str) -> int | str | None:
     if (word := value.strip().lower()) in ("auto", "none"):
@@ -45,6 +42,7 @@ def _seasonal(context: click.Context, option: click.Parameter, value: str) -> in
 @options.output("--out", "Write the CSV here, in place of standard output.")
 @options.output("--report", "Write an HTML report here.")
 @options.output("--edges", "Write which series predicts which here, as CSV.")
+@options.share("--fdr", 0.1, "The share of the selected edges that may be there by chance.")
 @click.option(
     "--transform",
     multiple=True,
@@ -82,6 +80,7 @@ def forecast(
     out: str | None,
     report: str | None,
     edges: str | None,
+    fdr: float,
     transform: tuple[str, ...],
     seasonal: int | str | None,
     no_conditions: bool,
@@ -103,7 +102,7 @@ def forecast(
     \b
       pyro-dropout forecast series.csv --steps 8
     """
-    from pyro_dropout._cli.files.series import check_size, for_forecast, split
+    from pyro_dropout._cli.files.series import for_forecast, split
     from pyro_dropout._cli.files.write import write_csv
 
     options.check_outputs([data], out=out, report=report, edges=edges)
@@ -126,24 +125,24 @@ def forecast(
     elif hidden and not no_conditions and history.iloc[-1].isna().any():
         table.note("A network takes no conditions, so every row is taken as data.")
     kinds = _transforms(table, history, transform)
-    lags = lags or max(4, _seasonal_lags(history, seasonal))
-    check_size(history, lags, steps)
-    options.check_network(hidden, lags * history.shape[1], history.shape[1])
+    _check_limits(history, lags, seasonal, steps, hidden)
 
     from pyro_dropout import DropoutVAR
 
-    model = DropoutVAR(
-        lags, transform=kinds, seasonal=seasonal, hidden_layer_sizes=hidden, random_state=seed
-    ).fit(history, past)
+    settings: Any = {"transform": kinds, "seasonal": seasonal, "hidden_layer_sizes": hidden}
+    model = DropoutVAR(lags or "auto", **settings, random_state=seed).fit(history, past)
     notes = table.notices.texts()
-    say([*notes, *model.notices_, _strongest(model.edges(), history.shape[1])])
+    say([*notes, *model.notices_, _strongest(model.select(fdr), history.shape[1], fdr)])
     ahead = {"steps": steps, "exog_future": future, "given": given}
     results = _rows(model.forecast(**ahead), level, frame.index.name)
     if edges:
-        write_csv(model.edges(min_prob=0), edges)
+        every = model.edges(min_prob=0)
+        chosen = model.select(fdr).set_index(["source", "target"]).index
+        every["selected"] = every.set_index(["source", "target"]).index.isin(chosen)
+        write_csv(every, edges)
         say([f"Wrote the edges to {edges}."])
     if report:
-        model.report(history, report, exog=past, notes=notes, **ahead)
+        model.report(history, report, exog=past, fdr=fdr, notes=notes, **ahead)
         say([f"Wrote the report to {report}."])
     write_csv(results, out)
 
@@ -163,29 +162,30 @@ def _transforms(table: "Table", history: "pd.DataFrame", asked: tuple[str, ...])
     return dict.fromkeys(history, default) | named
 
 
-def _seasonal_lags(history: "pd.DataFrame", seasonal: int | str | None) -> int:
-    """The lags that let a season drift, or 0 if the table is too short or too large for them."""
+def _check_limits(
+    history: "pd.DataFrame", lags: int | None, seasonal: Any, steps: int, hidden: tuple[int, ...]
+) -> None:
+    from pyro_dropout._cli.files.series import check_size
     from pyro_dropout._data.spacing import arrange
-    from pyro_dropout._series.seasons import usual_period
+    from pyro_dropout._series.seasons import choose_lags
 
-    if isinstance(seasonal, str):
-        seasonal = usual_period(arrange(history.index, Notices())[2])
-    lags, (rows, width) = (seasonal or 0) + 1, history.shape
-    is_small = lags * width**2 <= UNASKED_COEFFICIENTS and lags * history.size <= UNASKED_CELLS
-    return lags if is_small and min(rows, *history.count()) >= 3 * lags else 0
+    calendar = arrange(history.index, Notices())[2]
+    lags = lags or choose_lags(seasonal, calendar, [history.to_numpy()])
+    check_size(history, lags, steps)
+    options.check_network(hidden, lags * history.shape[1], history.shape[1])
 
 
-def _strongest(edges: "pd.DataFrame", n_series: int) -> str:
+def _strongest(edges: "pd.DataFrame", n_series: int, fdr: float) -> str:
     if n_series == 1:
         return "Forecast the one series from its own past."
     if edges.empty:
-        return "No series is likely to help predict another."
+        return f"No series clearly helps to predict another, at a false discovery rate of {fdr:g}."
     listed = ", ".join(
         f"{edge.source} -> {edge.target} ({min(edge.probability, 0.99):.2f})"
         for edge in edges.head(MOST_EDGES).itertuples()
     )
     more = f", and {len(edges) - MOST_EDGES:,} more" if len(edges) > MOST_EDGES else ""
-    return f"Likely to help predict another series: {listed}{more}."
+    return f"Help to predict another series, at a false discovery rate of {fdr:g}: {listed}{more}."
 
 
 def _rows(ahead: Any, level: float, date_column: Any) -> "pd.DataFrame":

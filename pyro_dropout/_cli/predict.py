@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 @options.columns("--keep", "Copy these beside the predictions; else any ID columns.")
 @click.option("--exposure", metavar="COLUMN", help="For counts; else the column named in the fit.")
 @click.option("--times", metavar="NUMBERS", help="For survival: when, joined with commas.")
+@click.option("--explain", is_flag=True, help="Add what each input contributes to each row.")
 @options.reading
 def predict(
     model: str,
@@ -31,13 +32,16 @@ def predict(
     keep: tuple[str, ...],
     exposure: str | None,
     times: str | None,
+    explain: bool,
     **reading: Any,
 ) -> None:
     """Predict each row of DATA with a saved MODEL, as CSV.
 
     Columns are matched by name. A classifier writes `prediction` and a `prob_` column for each
     class; a regressor writes `prediction`, `lower` and `upper`; a survival model writes `risk`,
-    and for each time `survival_`, `lower_` and `upper_` columns.
+    and for each time `survival_`, `lower_` and `upper_` columns. With --explain, the
+    `contribution_` columns of a row add up to its prediction, or to about its log-odds or
+    logarithm.
 
     \b
       pyro-dropout predict model.pdo new.csv > predictions.csv
@@ -59,15 +63,17 @@ def predict(
     reading["missing"] = (*reading["missing"], *remembered.get("missing", ()))
     table = options.read(data, **reading)
     table.thousands_points = remembered.get("thousands_points", False)
-    groupings, every = fitted._fit_record.encoding.groupings, fitted.columns_.names
-    clusters = [every[j] for grouping in groupings for j in grouping.inputs]
-    names = [name for name in every if name not in clusters]
-    X = examples.for_predict(table, names, fitted.columns_.levels)
-    for name in clusters:
+    columns, every = fitted.columns_, fitted.columns_.names
+    shared = {j for own in fitted._fit_record.encoding.shared for j in own.inputs}
+    names = [name for j, name in enumerate(every) if j not in columns.ignored]
+    X = examples.for_predict(table, names, columns.levels, [every[j] for j in columns.times])
+    for name in (every[j] for j in columns.ignored if j in shared):
         if (found := table.match(str(name))) is None:
             table.note(f"There is no column {name!r}, so the rows are taken to be new clusters.")
         X[name] = found and table.labels(found)
-    X = X[list(every)]
+    for name in (every[j] for j in getattr(fitted._fit_record.encoding.strata, "inputs", ())):
+        X[name] = table.labels(table.find(str(name), "the model's strata"))
+    X = X.reindex(columns=list(every))
     if times and not hasattr(fitted, "predict_survival"):
         raise BadInput(f"--times is for survival, and {model} is another kind of model.")
     copied = examples.identifiers(table, names, keep)
@@ -84,6 +90,11 @@ def predict(
         results = _classes(fitted, X)
     else:
         results = _values(fitted, X, level, per_row)
+    if explain:
+        parts = fitted.contributions(X)
+        labels = (name if isinstance(name, tuple) else [name] for name in parts)
+        parts.columns = ["_".join(["contribution", *map(str, own)]) for own in labels]
+        results = pd.concat([results, parts], axis=1)
     copied = copied.rename(columns=lambda name: f"{name} (input)" if name in results else name)
     write.write_csv(_lined_up(pd.concat([copied, results], axis=1), table), out)
 
@@ -118,7 +129,7 @@ def _classes(model: Any, X: "pd.DataFrame") -> "pd.DataFrame":
     prob = model.predict_proba(X)
     results = pd.DataFrame(prob, columns=[f"prob_{label}" for label in model.classes_])
     results.insert(0, "prediction", model.classes_[prob.argmax(1)])
-    return results
+    return results[["prediction", *(f"prob_{label}" for label in model.class_order_)]]
 
 
 def _survival(model: Any, X: "pd.DataFrame", times: str | None, level: float) -> "pd.DataFrame":
@@ -129,7 +140,7 @@ def _survival(model: Any, X: "pd.DataFrame", times: str | None, level: float) ->
     if times:
         grid = [click.FloatRange(0)(part) for part in times.split(",")]
     else:
-        knots = model.model_.likelihood.knots
+        knots = [knot for knot in model.model_.likelihood.knots if knot > 1e-20]
         grid = [float(f"{t:.2g}") for t in np.quantile(knots, [0.25, 0.5, 0.75])] if knots else []
     arrays = model.predict_survival(X, grid), *model.survival_band(X, grid, level)
     curves = {

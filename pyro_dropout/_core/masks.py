@@ -30,6 +30,8 @@ class MaskSite:
         Those of a draw.
     plates : tuple
         Pyro's frames of the plates around the site.
+    start : float
+        Where learned keep probabilities start, unless the guide is told otherwise.
 
     Examples
     --------
@@ -44,6 +46,7 @@ class MaskSite:
     dtype: torch.dtype
     device: torch.device
     plates: tuple[CondIndepStackFrame, ...] = ()
+    start: float = 0.5
 
 
 def bernoulli_probs(fn: Any) -> Tensor | None:

@@ -1,6 +1,7 @@
 """Gaussian summaries of a layer's output, and expectations under them."""
 
 import math
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -84,6 +85,7 @@ class Moments:
         """
         if self.var is None:
             return self.mean
+        refuse_mcmc()
         return self.perturb(_output_noise(self.mean)[None])[0]
 
     def shift(self, offset: Tensor) -> "Moments":
@@ -127,6 +129,17 @@ class Moments:
         ridge = torch.finfo(torch.float32).eps * (1 + 64 * self.variance().sum(-1, keepdim=True))
         factor = torch.linalg.cholesky_ex(self.cov + torch.diag_embed(ridge.expand_as(self.mean)))
         return self.mean + torch.einsum("...ij,s...j->s...i", factor.L, noise)
+
+
+def refuse_mcmc() -> None:
+    """MCMC sets no handler of its own, so only the callers show it."""
+    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    if any(name.startswith("pyro.infer.mcmc") for name in callers):
+        raise NotImplementedError(
+            "A layer's output is drawn outside any site, so MCMC would see a random potential and "
+            "give wrong draws. Give the Moments to one of the library's likelihoods, without "
+            "expectation='sample', or use SVI or fit."
+        )
 
 
 @effectful(type="output_noise")

@@ -2,8 +2,14 @@
 
 import inspect
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
+
+from pyro_dropout._core.progress import make_way
+
+_HELD: ContextVar[list[Warning] | None] = ContextVar("held", default=None)
 
 
 class Notice(NamedTuple):
@@ -20,9 +26,10 @@ class Notices:
     def __init__(self, notices: Iterable[Notice] = ()) -> None:
         self.all = dict.fromkeys(notices)
 
-    def note(self, text: str, about: int | None = None) -> None:
-        """Record what was done. It needs no attention."""
-        self.all[Notice(text, about)] = None
+    def note(self, text: str | None, about: int | None = None) -> None:
+        """Record what was done, if anything. It needs no attention."""
+        if text is not None:
+            self.all[Notice(text, about)] = None
 
     def caution(self, text: str | None, about: int | None = None) -> None:
         """Record what may mislead, if anything, for `warn`."""
@@ -46,10 +53,24 @@ class Notices:
                 warn(notice.text)
 
 
+@contextmanager
+def held_back() -> Iterator[list[Warning]]:
+    """Collect what this thread would `warn` of, in place of warning."""
+    held: list[Warning] = []
+    token = _HELD.set(held)
+    try:
+        yield held
+    finally:
+        _HELD.reset(token)
+
+
 def warn(text: str | None, category: type[Warning] = UserWarning) -> None:
     """Warn, if there is anything to say, at the user's line that led here."""
     frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").startswith("pyro_dropout."):
+    while frame and frame.f_globals.get("__name__", "").startswith(("pyro_dropout.", "contextlib")):
         frame, level = frame.f_back, level + 1
-    if text is not None:
+    if text is not None and (held := _HELD.get()) is not None:
+        held.append(category(text))
+    elif text is not None:
+        make_way()
         warnings.warn(text, category, stacklevel=level)

@@ -57,9 +57,13 @@ class CountsRows(Protocol):
 
 @runtime_checkable
 class WarmsUp(Protocol):
-    """A model whose units would be dropped before they learn, but for so many steps of warm-up."""
+    """A model whose units would be dropped before they learn, but for so many steps of warm-up.
+
+    The sites in `warmed_early` have the cube root of the others' weight.
+    """
 
     warmup_steps: int
+    warmed_early: tuple[str, ...]
 
 
 @runtime_checkable

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from pyro_dropout._core.checks import check_count
+from pyro_dropout._core.threads import one_thread
 
 # Pyro keeps one handler stack and one param store for the whole process.
 _PYRO_LOCK = threading.RLock()
@@ -26,7 +27,7 @@ def isolated(seed: int | None) -> Iterator[None]:
         check_count("seed", seed, minimum=0)
         seed = int(seed)
     devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-    with _PYRO_LOCK, torch.random.fork_rng(devices, enabled=seed is not None):
+    with _PYRO_LOCK, one_thread(), torch.random.fork_rng(devices, enabled=seed is not None):
         if seed is not None:
             torch.default_generator.manual_seed(seed)
             for device in devices:

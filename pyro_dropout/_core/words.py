@@ -18,3 +18,7 @@ def listing(items: Iterable[Any], most: int = 5, show: Callable[[Any], str] = qu
 
 def count(n: int, noun: str, plural: str | None = None) -> str:
     return f"{n:,} {noun if n == 1 else plural or noun + 's'}"
+
+
+def short(value: float) -> str:
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"

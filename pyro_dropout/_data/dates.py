@@ -4,6 +4,7 @@ import datetime
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,9 @@ _TIME_NAME = re.compile(
 )
 _ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ].+)?)?")
 
+DAY, MONTH = pd.Timedelta(days=1), pd.Timedelta(days=365.25 / 12)
+A_MONDAY = pd.Timestamp("1970-01-05")
+
 
 class TimeLabel(str):
     """The name of a column that is known to tell the time, whatever the name says."""
@@ -31,24 +35,64 @@ class Calendar:
     step: int | float = 1
     freq: str | None = None
     name: Any = None
+    #: Where some periods of every week never occur: the `ticks` in the week of those that do.
+    open: list[int] | None = None
+
+    @cached_property
+    def spacing(self) -> Any:
+        """The time between periods, as a number of months where it is one; None without dates."""
+        if self.freq is None:
+            return None
+        if isinstance(self.last, pd.Timestamp):
+            dates = pd.date_range("2001", periods=21, freq=self.freq)
+        else:
+            first = pd.Period("2001", self.freq).ordinal
+            dates = on_the_clock(Calendar(first, self.step, self.freq).after(21))
+        step = (dates[-1] - dates[0]) / 20
+        months = round(step / MONTH)
+        uneven = (dates[1:] - dates[:-1]).nunique() > 1  # 91 days are not three months.
+        return months if uneven and abs(step / MONTH - months) < 0.01 * months else step
+
+    @property
+    def week(self) -> int:
+        """The number of periods in a week, open or not."""
+        return 7 * DAY // self.spacing
+
+    def ticks(self, dates: pd.Index) -> np.ndarray:
+        """Count the periods since a Monday's start, by the local clock."""
+        return np.asarray((on_the_clock(dates) - A_MONDAY) // self.spacing)
+
+    def only_open(self, dates: pd.Index) -> pd.Index:
+        return dates[np.isin(self.ticks(dates) % self.week, self.open)] if self.open else dates
 
     def after(self, steps: int) -> pd.Index:
         """Return the labels of the next rows."""
+        count = self._spanning(steps)
         if isinstance(self.last, pd.Timestamp):
-            return date_range(self.freq, self.last, periods=steps + 1).rename(self.name)[1:]
-        return self._counted(np.arange(1, steps + 1))
+            labels = date_range(self.freq, self.last, periods=count + 1).rename(self.name)[1:]
+        else:
+            labels = self._counted(np.arange(1, count + 1))
+        return self.only_open(labels)[:steps]
 
-    def until(self, count: int) -> pd.Index:
+    def until(self, rows: int) -> pd.Index:
         """Return the labels of the last rows."""
+        count = self._spanning(rows)
         if isinstance(self.last, pd.Timestamp):
-            return date_range(self.freq, end=self.last, periods=count).rename(self.name)
-        return self._counted(np.arange(1 - count, 1))
+            labels = date_range(self.freq, end=self.last, periods=count).rename(self.name)
+        else:
+            labels = self._counted(np.arange(1 - count, 1))
+        return self.only_open(labels)[-rows:]
 
     def back(self, steps: int) -> "Calendar":
         """Return the calendar that ends so many rows earlier."""
-        if isinstance(self.last, pd.Timestamp):
-            return replace(self, last=self.until(steps + 1)[0])
-        return replace(self, last=self.last - self.step * steps)
+        if self.freq is None:
+            return replace(self, last=self.last - self.step * steps)
+        last = self.until(steps + 1)[0]
+        return replace(self, last=last.ordinal if isinstance(last, pd.Period) else last)
+
+    def _spanning(self, rows: int) -> int:
+        """Return a number of periods that holds so many open ones."""
+        return (rows // len(self.open) + 2) * self.week if self.open else rows
 
     def _counted(self, steps: np.ndarray) -> pd.Index:
         numbers = self.last + self.step * steps
@@ -182,18 +226,39 @@ def on_the_clock(dates: pd.Index) -> pd.Index:
     return dates.tz_localize(None) if isinstance(dates, pd.DatetimeIndex) else dates
 
 
+def in_one_kind(labels: pd.Index, dates: pd.Index) -> tuple[pd.Index, pd.Index] | None:
+    """Return both in a form that compares, if the labels are of the kind that the dates are.
+
+    Numbers with no name for the time may be left over from another table. They count only if they
+    are about as large as the dates, and are not just the rows' positions.
+
+    >>> years = pd.Index([2021, 2022], name="year")
+    >>> [in_one_kind(pd.Index(labels), years) is None for labels in ([2030], [0, 1], [60, 61])]
+    [False, True, True]
+    """
+    timed = pd.DatetimeIndex | pd.PeriodIndex
+    if isinstance(labels, timed) and isinstance(dates, timed):
+        return as_periods_of(dates, labels), as_periods_of(labels, dates)
+    if isinstance(dates, timed) and re.match("Y|12M", dates.freqstr or ""):
+        dates = pd.Index(dates.year)
+    elif isinstance(labels, timed) and is_dated(dates):
+        labels = pd.Index(labels.year).rename(None)
+    if not (len(labels) and labels.dtype.kind in "iuf" and dates.dtype.kind in "iuf"):
+        return None
+    are_positions = labels.equals(pd.RangeIndex(len(labels))) and labels[-1] != dates[-1]
+    are_near = dates.min() / 2 <= labels.max() and labels.min() <= 2 * dates.max()
+    if not ((is_dated(labels) and is_dated(dates)) or (are_near and not are_positions)):
+        return None
+    return pd.Index(np.round(labels, 9)), pd.Index(np.round(dates, 9))
+
+
 def rows_at(frame: pd.DataFrame, dates: pd.Index) -> pd.DataFrame | None:
-    """Return the rows for these dates, empty where absent; None if it has no dates like them."""
-    index, timed = frame.index, (pd.DatetimeIndex, pd.PeriodIndex)
-    if not (is_dated(index) and is_dated(dates)):
+    """Return the rows for these dates, empty where absent; None if it has no labels like them."""
+    if (pair := in_one_kind(frame.index, dates)) is None:
         return None
-    if isinstance(index, timed) != isinstance(dates, timed):
-        return None
-    index, dates = as_periods_of(dates, index), as_periods_of(index, dates)
+    index, dates = pair
     if isinstance(index, pd.DatetimeIndex) and len({*index.time, *dates.time}) == 1:
         index, dates = on_the_clock(index), on_the_clock(dates)  # Days, whatever their offsets.
-    if index.dtype.kind == "f":
-        index, dates = (pd.Index(np.round(labels, 9)) for labels in (index, dates))
     if index.has_duplicates:
         repeated = label_texts(index[index.duplicated()])[0]
         raise ValueError(f"The exogenous inputs have several rows for {repeated}.")

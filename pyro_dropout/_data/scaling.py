@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse
 import torch
 
+from pyro_dropout._core.progress import advance
 from pyro_dropout._data.workers import Workers, cut
 
 #: So many cells stay in the processor's nearest cache between two operations.
@@ -55,17 +56,14 @@ def varies(low: np.ndarray, high: np.ndarray, size: np.ndarray | None = None) ->
     return high - low > 8 * np.finfo(float).eps * (np.maximum(high, -low) if size is None else size)
 
 
-def weighted_quantile(
-    values: np.ndarray, weight: np.ndarray, share: Any, side: Any = "left"
-) -> Any:
-    """Return the value below which lies this share of the weight; at a tie, the one on `side`."""
-    order = np.argsort(values)
-    below = np.cumsum(weight[order])
-    return values[order[np.searchsorted(below[:-1], share * below[-1], side)]]
+def weighted_quantile(values: np.ndarray, weight: np.ndarray, share: Any) -> Any:
+    """Return the least value at or below which lies this share of the weight."""
+    return np.quantile(values, share, weights=weight, method="inverted_cdf")[()]
 
 
 def weighted_median(values: np.ndarray, weight: np.ndarray) -> float:
-    return sum(float(weighted_quantile(values, weight, 0.5, s)) for s in ("left", "right")) / 2
+    low, high = (sign * weighted_quantile(sign * values, weight, 0.5) for sign in (1.0, -1.0))
+    return (float(low) + float(high)) / 2
 
 
 def _blocks(values: np.ndarray, cells: int) -> list[slice]:
@@ -96,6 +94,7 @@ class ColumnStatistics:
 
     def add(self, block: Any, weight: np.ndarray) -> None:
         """Take in some rows, dense or CSR. Those of weight 0 have no say."""
+        advance("reading the table")
         if not weight.all():
             block, weight = block[weight > 0], weight[weight > 0]
         if scipy.sparse.issparse(block):

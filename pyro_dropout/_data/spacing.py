@@ -1,7 +1,9 @@
 """Placing dated rows on an even grid of periods."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,7 @@ from pyro_dropout._core.notices import Notices
 from pyro_dropout._core.words import listing
 from pyro_dropout._data.date_text import date_shape
 from pyro_dropout._data.dates import (
+    DAY,
     Calendar,
     as_periods_of,
     date_range,
@@ -22,13 +25,20 @@ from pyro_dropout._data.dates import (
 #: More dates than these show their own spacing.
 FEW_DATES = 50
 
+#: A grid may have so many periods for each row: before any are closed, after, and if none are.
+_SPARSEST, _MOST_OPEN, _MOST_PLAIN = 50, 1.8, 2
+
+#: The chance that values which are missing at random pass for a closed period.
+_FALSELY_CLOSED = 0.05
+
 
 def arrange(
-    index: pd.Index, notices: Notices, fitted: Calendar | None = None
+    index: pd.Index, notices: Notices, fitted: Calendar | None = None, known: Any = True
 ) -> tuple[np.ndarray, pd.Index, Calendar]:
     """Return each row's place in time, the labels of all places, and their calendar.
 
     The spacing of the `fitted` calendar is tried first, since a few rows do not show their own.
+    Periods of the week in which no row is `known` have no place, and their rows get -1.
     """
     rows = np.arange(len(index))
     if not is_dated(index):
@@ -45,12 +55,23 @@ def arrange(
         )
     if not index.is_monotonic_increasing:
         notices.note("The rows were sorted by date.")
+    known = np.broadcast_to(known, len(index))
     for labels, grid, calendar in chain(_fitted_grid(index, fitted), _grids(index)):
+        if fitted is None and (open_ := _open_periods(calendar, grid, grid.isin(labels[known]))):
+            closing = replace(calendar, open=open_)
+            if len(fewer := closing.only_open(grid)) <= _MOST_OPEN * len(index):
+                grid, calendar = fewer, closing
         places = grid.get_indexer(labels)
-        if (places >= 0).all():
+        is_placed = (places >= 0) | (~known & bool(calendar.open))
+        if is_placed.all() and len(grid) <= _MOST_PLAIN * len(index):
+            if calendar.open:
+                notices.note(
+                    f"Only {len(calendar.open):,} of a week's {calendar.week:,} periods ever have "
+                    "values. The others are taken as closed, and forecasts skip them."
+                )
             if fitted is not None and _spaced_otherwise(calendar, fitted):
                 notices.caution("These dates are not spaced like the fit's: each row is one step.")
-            if len(gaps := label_texts(grid.delete(places))):
+            if len(gaps := label_texts(grid.delete(places[places >= 0]))):
                 notices.caution(f"No row for {listing(gaps, show=str)}: taken as missing values.")
             return places, grid.rename(index.name), calendar
     notices.caution(
@@ -86,6 +107,29 @@ def about_repeats(dates: pd.Index) -> str:
     return advice * bool((dates[dates.duplicated()].hour < 4).all())
 
 
+def _open_periods(calendar: Calendar, grid: pd.Index, known: np.ndarray) -> list[int] | None:
+    """Return the periods of the week that occur, if others are empty too often for chance.
+
+    One empty weekend is enough. Then times of day are judged, weekdays, and each period by itself.
+    """
+    step = calendar.spacing
+    if known.all() or not isinstance(step, pd.Timedelta) or DAY % step or step < DAY / 1440:
+        return None
+    ticks, week = calendar.ticks(grid), np.arange(calendar.week)
+    per_day, is_open = len(week) // 7, np.ones(len(week), bool)
+    rows = pd.DataFrame({"place": ticks % len(week), "day": ticks // per_day, "known": known})
+    if (weekend := rows["known"][rows["place"] >= 5 * per_day]).size and not weekend.any():
+        is_open[5 * per_day :] = False
+    for kind in (week % per_day, week // per_day, week):
+        rows = rows[is_open[rows["place"]]]
+        groups = rows.groupby(kind[rows["place"]])
+        others = rows["known"][groups["known"].transform("any")]
+        missing, days = ((~others).sum() + 1) / (len(others) + 2), groups["day"].nunique()
+        is_odd = (days > 1) & (len(days) * missing**days < _FALSELY_CLOSED)
+        is_open &= ~np.isin(kind, days.index[is_odd & ~groups["known"].any()])
+    return None if is_open.all() else week[is_open].tolist()
+
+
 def _about_unread(index: pd.Index) -> str | None:
     """Speak up where an index may tell the time, since rows out of order reverse every edge."""
     if isinstance(index, pd.MultiIndex):
@@ -102,6 +146,8 @@ def _about_unread(index: pd.Index) -> str | None:
 
 
 def _spaced_otherwise(calendar: Calendar, fitted: Calendar) -> bool:
+    if calendar.open != fitted.open:
+        return True
     if not is_dated(fitted.after(1)) or (calendar.freq is None) != (fitted.freq is None):
         return False
     if calendar.freq == fitted.freq:
@@ -115,7 +161,9 @@ def _fitted_grid(
     index: pd.Index, fitted: Calendar | None
 ) -> Iterator[tuple[pd.Index, pd.Index, Calendar]]:
     """Yield the grid of the fit's spacing that ends at the last date, if it is of their kind."""
-    if fitted is None or len(index) > FEW_DATES or not is_dated(kind := fitted.after(1)):
+    if fitted is None or not is_dated(kind := fitted.after(1)):
+        return
+    if len(index) > FEW_DATES and not fitted.open:
         return
     index = as_periods_of(kind, index)
     if isinstance(kind, pd.DatetimeIndex) and isinstance(index, pd.DatetimeIndex):
@@ -127,13 +175,13 @@ def _fitted_grid(
     else:
         return
     if index.is_unique:
-        calendar = Calendar(last, fitted.step, fitted.freq, index.name)
+        calendar = replace(fitted, last=last, name=index.name)
         grid = calendar.until(2 * len(index))
         yield index, grid[grid >= index.min()], calendar
 
 
 def _grids(index: pd.Index) -> Iterator[tuple[pd.Index, pd.Index, Calendar]]:
-    """Yield even grids that the dates may lie on, if they fill at least half of them."""
+    """Yield even grids that the dates may lie on."""
     if isinstance(index, pd.DatetimeIndex):
         for dates in (index, *_without_summer_time(index)):
             for freq in _frequencies(dates):
@@ -165,7 +213,9 @@ def _frequencies(dates: pd.DatetimeIndex) -> Iterator[str]:
     if months := _step(np.asarray(clock.year * 12 + clock.month)):
         yield from (f"{months}{kind}" for kind in ("MS", "ME"))
     days = clock.to_numpy().astype("datetime64[D]").astype(np.int64)
-    if _step(days) == 1 and (clock.day_of_week < 5).all() and np.ptp(days) > 4:
+    weekdays = set(clock.day_of_week)
+    are_all = len(weekdays) == 5 or np.ptp(days) < 21  # In a few weeks, one may lack by chance.
+    if _step(days) == 1 and max(weekdays) < 5 and np.ptp(days) > 4 and are_all:
         yield "B"
     if _step(days):
         yield f"{_step(days)}D"
@@ -174,9 +224,9 @@ def _frequencies(dates: pd.DatetimeIndex) -> Iterator[str]:
 
 
 def _step(ticks: np.ndarray) -> int:
-    """Return the spacing of whole numbers, or 0 if some repeat or most places are empty."""
+    """Return the spacing of whole numbers, or 0 if some repeat or nearly all places are empty."""
     gaps = np.diff(np.sort(ticks))
     if not len(gaps):
         return 1
     step = int(np.gcd.reduce(gaps))
-    return step if gaps.min() > 0 and gaps.sum() // step < 2 * len(ticks) else 0
+    return step if gaps.min() > 0 and gaps.sum() // step < _SPARSEST * len(ticks) else 0

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyro_dropout._core.notices import warn
+from pyro_dropout._core.notices import held_back, warn
 from pyro_dropout._data import cells
 from pyro_dropout._data.frames import plain_table
 
@@ -19,17 +19,8 @@ INSTANT = 1e-30
 
 def signed_times(y: Any) -> pd.Series:
     """Read a table or a structured array of times and events. The result has the times' name."""
-    is_structured = isinstance(y, np.ndarray) and y.dtype.names
-    table: Any = plain_table(y)
-    if not is_structured and (np.ndim(table) != 2 or np.shape(table)[1] != 2):
-        raise ValueError(
-            "y must have two columns, time and event, or be a structured array of those; "
-            f"got {'None' if y is None else f'shape {np.shape(table)}'}."
-        )
-    table = pd.DataFrame(table)
-    if table.shape[1] != 2:
-        raise ValueError(f"y must have two fields, time and event; got {list(table)}.")
-    names = [str(name).strip().lower() for name in table]
+    table = _parted(y)[0]
+    names = [str(name).strip().lower().replace("stop", "time") for name in table]
     is_flag = [table.iloc[:, j].dropna().isin([0, 1]).all() for j in (0, 1)]
     is_swapped = is_flag[0] and not is_flag[1]
     if {"time", "event"} & set(names):
@@ -37,10 +28,7 @@ def signed_times(y: Any) -> pd.Series:
     elif table.dtypes.iloc[0] == "bool":
         is_swapped = True
     time, event = (table.iloc[:, j] for j in ((1, 0) if is_swapped else (0, 1)))
-    is_duration = pd.api.types.is_timedelta64_dtype(time)
-    if cells.is_time(time) and not is_duration:
-        raise ValueError(f"The time {time.name!r} holds dates. Subtract each row's start.")
-    times = cells.as_days(time) if is_duration else cells.to_numbers(time)[0]
+    times = _days(time)
     events = cells.to_numbers(event)[0]
     for column, valid, wanted in [
         (time, np.isfinite(times) & (times >= 0), "A time must be a number, and not negative."),
@@ -54,6 +42,44 @@ def signed_times(y: Any) -> pd.Series:
     return pd.Series(times.clip(min=INSTANT) * (2 * events - 1), name=name)
 
 
+def start_times(y: Any) -> np.ndarray:
+    """Return after which time each row is at risk: 0, unless y has a third column."""
+    table, column = _parted(y)
+    if column is None:
+        return np.zeros(len(table))
+    with held_back():
+        start, stop = _days(column), abs(signed_times(y).to_numpy())
+    for row in np.flatnonzero(~((start >= 0) & (start < stop)))[:1]:
+        raise ValueError(
+            f"In y, {column.name!r} is {column.iloc[[row]].tolist()[0]!r} in row {row}. A start "
+            f"must be 0 or more, and before the row's time, {round(stop[row], 20):g}."
+        )
+    return start
+
+
+def _parted(y: Any) -> tuple[pd.DataFrame, pd.Series | None]:
+    """Return the times and the events, and any starts: a column of that name, or else the third."""
+    table: Any = y if isinstance(y, np.ndarray) and y.dtype.names else plain_table(y)
+    is_table = np.ndim(table) == 2 or getattr(getattr(table, "dtype", None), "names", None)
+    if not is_table or (table := pd.DataFrame(table)).shape[1] not in (2, 3):
+        raise ValueError(
+            "y must have two columns, time and event, and may have a third, start; "
+            f"got {'None' if y is None else f'shape {np.shape(table)}'}."
+        )
+    if table.shape[1] == 2:
+        return table, None
+    is_start = [str(name).strip().lower() in ("start", "tstart", "entry") for name in table]
+    place = is_start.index(True) if any(is_start) else 2
+    return table.iloc[:, np.arange(3) != place], table.iloc[:, place]
+
+
+def _days(column: pd.Series) -> np.ndarray:
+    is_duration = pd.api.types.is_timedelta64_dtype(column)
+    if cells.is_time(column) and not is_duration:
+        raise ValueError(f"The time {column.name!r} holds dates. Subtract each row's origin.")
+    return cells.as_days(column) if is_duration else cells.to_numbers(column)[0]
+
+
 def doubt_about_flag(name: Any) -> str | None:
     """Published tables use a name such as "censor" for the event and for its opposite."""
     if not re.search("cens|cnsr", str(name), re.IGNORECASE):
@@ -64,28 +90,50 @@ def doubt_about_flag(name: Any) -> str | None:
     )
 
 
-def kaplan_meier(y: np.ndarray, times: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def _with_entries(y: np.ndarray, weight: np.ndarray, start: Any) -> tuple[np.ndarray, ...]:
+    """A row that starts late is not at risk until then: it cancels one that is censored there."""
+    late = np.flatnonzero(start := np.zeros(len(y)) + start)
+    rows = np.append(np.arange(len(y)), late)
+    return np.append(y, -start[late]), np.append(weight, -weight[late]), rows
+
+
+def kaplan_meier(
+    y: np.ndarray, times: np.ndarray, weight: np.ndarray, start: Any = 0
+) -> np.ndarray:
     """Return the share that outlasts each time; NaN where no row was followed so long.
 
     >>> kaplan_meier(np.array([1.0, -2, 3, 4]), np.array([0, 1, 3.5]), np.ones(4))
     array([1.   , 0.75 , 0.375])
     """
+    y, weight, _ = _with_entries(y, weight, start)
     distinct, which = np.unique(abs(y), return_inverse=True)
-    at_risk = np.bincount(which, weight)[::-1].cumsum()[::-1]
+    at_risk = np.bincount(which, weight)[::-1].cumsum()[::-1].clip(min=1e-300)
     alive = np.append(1, np.cumprod(1 - np.bincount(which, weight * (y > 0)) / at_risk))
-    shares = alive[np.searchsorted(distinct, times, side="right")]
+    shares = alive[np.searchsorted(distinct, np.maximum(times, INSTANT), side="right")]
     return np.where((times > distinct[-1]) & (shares > 0), np.nan, shares)
 
 
-def concordance(y: np.ndarray, risk: np.ndarray, weight: np.ndarray) -> float:
-    """Return Harrell's share of comparable pairs in which the higher risk had the earlier event."""
+def concordance(
+    y: np.ndarray, risk: np.ndarray, weight: np.ndarray, start: Any = 0, stratum: Any = 0
+) -> float:
+    """Return Harrell's share of comparable pairs in which the higher risk had the earlier event.
+
+    Rows are comparable within a stratum, while both are at risk.
+    """
+    stratum = np.zeros(len(y)) + stratum
+    y, weight, rows = _with_entries(y, weight, start)
+    each = (stratum[rows] == number for number in np.unique(stratum))
+    lead, pairs = np.sum([_lead(y[at], risk[rows][at], weight[at]) for at in each], axis=0)
+    return float(0.5 + lead / pairs / 2) if pairs else float("nan")
+
+
+def _lead(y: np.ndarray, risk: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
+    """Return the weight of the concordant pairs less that of the discordant, and of all."""
     # At a tied time the censored row outlasted the other, and two events cannot be compared.
     _, later = np.unique(np.column_stack([-abs(y), y > 0]), axis=0, return_inverse=True)
     rank, events = np.unique(risk, return_inverse=True)[1], weight * (y > 0)
     totals = np.bincount(later, weight)
-    if not (pairs := events @ (totals.cumsum() - totals)[later]):
-        return float("nan")
-    # Of the concordant pairs over the discordant, by the first bit in which ranks differ.
+    # By the first bit in which ranks differ.
     lead = 0.0
     for bit in range(int(rank.max()).bit_length()):
         keys = (rank >> bit) * len(totals) + later
@@ -93,4 +141,4 @@ def concordance(y: np.ndarray, risk: np.ndarray, weight: np.ndarray) -> float:
         sums, other = np.append(0, weight[order].cumsum()), ((rank >> bit) ^ 1) * len(totals)
         first, last = sums[np.searchsorted(keys[order], [other, other + later])]
         lead += events * (2 * ((rank >> bit) & 1) - 1) @ (last - first)
-    return float(0.5 + lead / pairs / 2)
+    return lead, events @ (totals.cumsum() - totals)[later]

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-import torch
 
-from pyro_dropout._data.design import DenseDesign, Design, Stream
+from pyro_dropout._data.design import Design, Stream
 from pyro_dropout._data.scaling import dense
 from pyro_dropout._data.workers import Workers, cut
 from pyro_dropout._encoding.columns import Columns
@@ -57,16 +56,15 @@ class Cells:
         """Return the model's inputs. Beyond `most_held` cells they are made anew for each use."""
         if isinstance(self.table, Stream):
             return used.streamed(self.table, self._expand, least).shared(self.workers)
-        table = self.table if self.order is None else self.table[self.order]
+        table, order = self.table, self.order
         if self.is_sparse or not self.columns.shapes:
+            table = table if order is None else table[order]
             return used.design(self.columns.expand(table, sparse=bool(self.columns.shapes)), least)
-        lazy = used.streamed(Stream(table), self.columns.expand, least)
-        if len(lazy) * len(used) > most_held:
-            return lazy
-        values = np.empty(lazy.shape, least)
-        for span in cut(slice(0, len(lazy)), lazy.part_size):
-            values[span] = lazy.convert(table[span])
-        return DenseDesign(torch.from_numpy(values))
+        if len(table if order is None else order) * len(used) > most_held:
+            stream = Stream(table if order is None else table[order])
+            return used.streamed(stream, self.columns.expand, least)
+        order = np.arange(len(table)) if order is None else order
+        return used.held(lambda rows: self.columns.expand(table[rows]), order, least, "F")
 
     def _expand(self, block: Any) -> Any:
         return self.columns.expand(self._numbers(block))

@@ -17,7 +17,7 @@ from pyro_dropout._data import cells
 from pyro_dropout._data.extremes import Usual, described
 from pyro_dropout._data.frames import plain_table
 from pyro_dropout._data.scaling import ColumnStatistics, dense, weighted_median
-from pyro_dropout._encoding.shapes import Shape
+from pyro_dropout._encoding.shapes import Change, Shape
 from pyro_dropout._encoding.terms import Terms, blocks_of
 
 #: In a model with curves, an input counts up to this share of its range beyond either end.
@@ -55,7 +55,7 @@ class Columns:
     flagged : list of int
         The inputs that had missing cells.
     fill : array, shape (size,)
-        What stands in for a missing number.
+        What stands in for a missing number, or for a missing or unseen level: the commonest.
     notices : Notices
         What was done to each input.
     ranges : array, shape (2, size)
@@ -66,6 +66,9 @@ class Columns:
         For the inputs that had extreme cells. Such a cell counts as the median, or as missing.
     held : list of int
         The inputs that count only within their `ranges`.
+    day_first, dates : lists of int
+        The `times` that were text such as 31/01/2024, and those that are dates.
+    changes : list of Change
     """
 
     size: int
@@ -80,6 +83,9 @@ class Columns:
     shapes: list[Shape] | None = None
     usual: dict[int, Usual] = field(default_factory=dict)
     held: list[int] = field(default_factory=list)
+    day_first: list[int] = field(default_factory=list)
+    dates: list[int] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
 
     @property
     def names(self) -> Sequence[Any]:
@@ -98,14 +104,21 @@ class Columns:
 
     @cached_property
     def terms(self) -> Terms:
-        return Terms(blocks_of(self.size, self.categories, self.flagged), self.shapes or ())
+        return Terms(blocks_of(self.size, self.categories, self.flagged), self.further)
+
+    @property
+    def further(self) -> list[Shape]:
+        """The blocks that have masks of their own."""
+        return [*(self.shapes or ()), *self.changes]
 
     def term_names(self) -> list[str]:
         """Name the plain terms."""
         return self.terms.names(self.texts)[: self.terms.n_plain]
 
     def shown(self, position: int, numbers: np.ndarray) -> Any:
-        """Return an input's numbers as they are, or a category's as its levels."""
+        """Return an input's numbers as they are, or as its levels or its dates."""
+        if position in self.dates:
+            return (numbers * 86_400).round().astype("M8[s]")
         levels = self.categories.get(position)
         return pd.Categorical.from_codes(numbers.astype(int), levels) if levels else numbers
 
@@ -140,7 +153,9 @@ class Columns:
         self = cls(X.shape[1], list(X.columns) if is_frame else None, np.zeros(X.shape[1]))
         self.ignored, self.usual = sorted(aside), usual or {}
         for position, dtype in enumerate(X.dtypes if is_frame else ()):
-            if not (cells.is_plain_number(dtype) or position in aside):
+            name = X.columns[position]
+            is_named = cells.is_id_name(name) or cells.is_row_name(name)
+            if position not in aside and (is_named or not cells.is_plain_number(dtype)):
                 self._learn_kind(position, X.iloc[:, position], weight)
         values = self.numbers(X)
         for position in self._gaps(values):
@@ -165,18 +180,27 @@ class Columns:
             self.ranges[:, position] = 0, len(levels) - 1
 
     def _learn_kind(self, position: int, column: pd.Series, weight: np.ndarray) -> None:
-        if cells.holds_numbers(column):
-            if cells.is_time(column):
-                self.times.append(position)
-                self.notices.note("Counted in days.", position)
-            elif types.infer_dtype(column, skipna=True) == "string":
-                self.notices.note("Text, read as numbers.", position)
-        elif cells.is_identifier(column, weight):
+        if (kind := cells.kind_of(column, weight)) in ("dates", "durations"):
+            self.times.append(position)
+            self.dates += [position] * (kind == "dates")
+            self.day_first += [position] * (
+                not cells.is_time(column) and cells.is_day_first(column)
+            )
+            self.notices.note("Counted in days.", position)
+        elif kind == "identifier":
             self.ignored.append(position)
-            self.notices.note("Left out: no value repeats, as in an identifier.", position)
+            self.notices.note("Left out: few values repeat, as in an identifier.", position)
+        elif kind == "numbers":
+            if types.infer_dtype(column, skipna=True) == "string":
+                self.notices.note("Text, read as numbers.", position)
         else:
             self.categories[position] = levels = cells.learn_levels(column, weight)
             if len(levels) > 1:
+                codes = self._codes(position, column, quiet=True)
+                is_known = ~np.isnan(codes)
+                self.fill[position] = np.bincount(
+                    codes[is_known].astype(int), weight[is_known]
+                ).argmax()
                 self.notices.note(f"A category; effects are against {levels[0]!r}.", position)
 
     def read(self, X: Any, owner: str) -> Any:
@@ -185,7 +209,7 @@ class Columns:
         if surprises := [self.names[j] for j in self._gaps(values) if j not in self.flagged]:
             warn(
                 f"Missing cells in {listing(surprises, show=repr)}, which had none in training, "
-                "are taken to be the training mean, or a category's baseline."
+                "are taken to be the training mean, or a category's commonest level."
             )
         return values
 
@@ -258,26 +282,24 @@ class Columns:
             if position in self.categories:
                 values[:, position] = self._codes(position, X.iloc[:, position], quiet)
             elif position in self.times:
-                values[:, position] = cells.as_days(X.iloc[:, position])
+                values[:, position] = cells.as_days(X.iloc[:, position], position in self.day_first)
             elif position not in self.ignored:
                 values[:, position] = cells.as_numbers(X.iloc[:, position])
         return values
 
     def _codes(self, position: int, column: pd.Series, quiet: bool) -> np.ndarray:
-        known = {level: code for code, level in enumerate(self.categories[position])}
         codes, labels = cells.as_levels(column)
-        # A file reader may take the levels "1" and "2" for numbers in one file and not another.
-        known = {**{str(level): code for level, code in known.items()}, **known}
-        found = [known.get(label, known.get(str(label))) for label in labels]
-        unseen = [label for label, code in zip(labels, found, strict=True) if code is None]
+        found = cells.match_labels(labels, self.categories[position])
+        unseen = [label for label, code in zip(labels, found, strict=True) if code < 0]
+        usual = int(self.fill[position])
         if unseen and not quiet:
             warn(
                 f"Column {column.name!r} has levels that training did not: "
-                f"{listing(unseen, show=repr)}. They count as its baseline, "
-                f"{listing(self.categories[position][:1], show=repr)}. If its levels are "
-                "clusters, such as people, pass it to random_effects."
+                f"{listing(unseen, show=repr)}. They count as its commonest, "
+                f"{listing(self.categories[position][usual : usual + 1], show=repr)}. If its "
+                "levels are clusters, such as people, pass it to random_effects."
             )
-        return np.array([*(code or 0 for code in found), np.nan])[codes]
+        return np.append(np.where(found < 0, usual, found), np.nan)[codes]
 
     def _gaps(self, values: Any) -> list[int]:
         """Return the columns with missing cells, and refuse infinities."""

@@ -4,37 +4,44 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+import pandas as pd
 import torch
 
-from pyro_dropout._core.notices import warn
+from pyro_dropout._core.notices import held_back, warn
 from pyro_dropout._data.design import Stream, as_tensor
-from pyro_dropout._data.scaling import Scaling, varies
+from pyro_dropout._data.scaling import Scaling
 from pyro_dropout._data.workers import Workers
-from pyro_dropout._encoding.columns import as_table
+from pyro_dropout._encoding.columns import Columns, as_table
 from pyro_dropout._encoding.encoding import ALWAYS, CLUSTER, NEVER, Encoding
-from pyro_dropout._encoding.groupings import Grouping, learn_groupings
+from pyro_dropout._encoding.groupings import Grouping, learn_grouping, learn_groupings
+from pyro_dropout._encoding.layout import Layout, find_clock, is_auto, many_labels
 from pyro_dropout._encoding.roles import Roles
 from pyro_dropout._encoding.rows import per_row, read_weights
 from pyro_dropout._encoding.scaling import UsedTerms
-from pyro_dropout._encoding.shapes import Shape
 from pyro_dropout._encoding.survey import SINGLE_PRECISION_CELLS, Survey, survey
 from pyro_dropout._encoding.targets import Target
 from pyro_dropout._encoding.task import Task
+from pyro_dropout._encoding.terms import Terms
+from pyro_dropout._encoding.times import index_times
 from pyro_dropout._gaussian.clusters import Clusters
-from pyro_dropout._gaussian.screen import MOST_CROSSED
+from pyro_dropout._gaussian.screen import LARGEST_MASK, MOST_CROSSED
 from pyro_dropout.likelihoods import Likelihood
 
-_START_VARIANCE = 0.2
+_FEWEST_TIMES, _MOST_STRATA, _FEWEST_EVENTS = 3, 200, 4
+
+_Coded = list[tuple[Grouping, np.ndarray]]
 
 #: Curves and pairs get so many columns at most, half as many in a stream, and fewer where they
-#: would pass so many cells, dense or sparse. With room for under the least number they are refused.
-MOST_SHAPED, _LEAST_SHAPED, _SHAPED_CELLS = 2000, 100, (100_000_000, 25_000_000)
+#: would pass so many cells, dense or sparse. With room for under the least number there are none.
+MOST_SHAPED, _LEAST_SHAPED, _SHAPED_CELLS = 2000, 100, (250_000_000, 25_000_000)
+
+#: A dense table always gets so many. Beyond those cells they are made anew for each pass.
+_FEWEST_DENSE = 250
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """The arguments of an estimator that bear on its table."""
+    """The arguments of an estimator that bear on its table, and whether it has the sampler."""
 
     likelihood: str | Likelihood
     classifies: bool
@@ -45,24 +52,44 @@ class Encoder:
     device: str = "cpu"
     workers: Workers = field(default_factory=Workers)
     random_effects: Any = None
+    drift: Any = None
     is_network: bool = False
+    is_sampled: bool = True
+    strata: Any = None
 
     def encode(
-        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, trials: Any = None
     ) -> tuple[Encoding, Task]:
         """Check the data and the arguments about columns, before any fitting."""
         X = X if isinstance(X, Stream) else as_table(X)
-        weight = read_weights(sample_weight, X.shape[0])
-        target, outcomes = Target.learn(y, weight, self.likelihood, self.classifies)
-        groupings: list[Grouping] = []
-        if self.random_effects is not None:
-            groupings, codes = learn_groupings(self.random_effects, X, weight)
-            outcomes = np.column_stack([outcomes, codes])
-        aside = sorted({j for grouping in groupings for j in grouping.inputs})
+        X, weight = self._with_amounts(X), read_weights(sample_weight, X.shape[0])
+        with held_back() as doubts:
+            target, outcomes = Target.learn(y, weight, self.likelihood, self.classifies)
+        given, strata = target.given(y, outcomes, trials), self._strata(X, weight, outcomes)
+        if "start" in given:
+            given["stratum"] = strata[0][1].clip(min=0) if strata else np.zeros(len(weight))
+        named, labels = self._groupings(X, weight)
+        aside = sorted({j for grouping, _ in named + labels + strata for j in grouping.inputs})
+        if target.likelihood.outcome == "time":
+            labels = [own for own in labels if _may_be_frail(own, strata, outcomes, weight)]
+        index = index_times(X) if is_auto(self.drift) else (None, False)
+        further: list[Any] = [*given.values(), *(codes for _, codes in named + labels)]
+        further += [index[0]] * (index[0] is not None)
         if offset is not None:
-            outcomes = np.column_stack([outcomes, per_row("offset", offset, len(weight))])
-        table = survey(X, outcomes, weight, self.workers, aside, len(target.names))
+            further.append(per_row("offset", offset, len(weight)))
+        table = survey(
+            X, np.column_stack([outcomes, *further]), weight, self.workers, aside, target
+        )
+        layout = self._layout(X, weight, table, index, target.likelihood.n_outputs)
+        for parts, found in [(layout.given, named), (layout.labels, labels)]:
+            parts += (layout.clusters(own, codes[table.cells.order]) for own, codes in found)
+        if not (self.drift is None or is_auto(self.drift)):
+            layout.given.append(layout.drift())
+        layout.given.sort(key=lambda part: -part.prior.count)
         columns, weight, counts = table.columns, table.weight, table.weight > 0
+        for doubt in doubts:
+            columns.notices.note(str(doubt))
+            warn(str(doubt))
         columns.summarise(table.statistics)
         roles = Roles(columns)
         masks = roles.masks(self.feature_groups, self.always_keep)
@@ -71,8 +98,10 @@ class Encoder:
         values = table.outcomes[:, : len(target.names)]
         shift = np.zeros(len(weight)) if offset is None else table.outcomes[:, -1]
         centred = self.fit_intercept or _implies_intercept(table)
-        target.standardise(values[counts], shift[counts], weight[counts], centred)
-        used = UsedTerms.learn(table.statistics, centred)
+        given = dict(zip(given, table.outcomes[:, len(target.names) :].T, strict=False))
+        taken = {name: own[counts] for name, own in given.items()}
+        target.standardise(values[counts], shift[counts], weight[counts], centred, **taken)
+        used = UsedTerms.learn(table.statistics, centred, self._among(columns.terms, masks))
         used = _without_redundant(table, used, masks, centred)
         if self.likelihood == "auto" and not self.is_network:
             target.expect_quickly(float(weight.sum()), len(used))
@@ -80,8 +109,11 @@ class Encoder:
             columns, used, target, _numbered(table, used, masks), offset is not None
         )
 
-        encoding.input_mask[aside], encoding.groupings = CLUSTER, groupings
-        codes = table.outcomes[:, len(target.names) :][:, : len(groupings)].astype(int)
+        encoding.input_mask[[j for own, _ in named + strata for j in own.inputs]] = CLUSTER
+        for encoding.strata, _ in strata:
+            text = f"Each of the {encoding.strata.count:,} strata has a baseline of its own."
+            columns.notices.note(text, encoding.strata.inputs[-1])
+        encoding.shared = [part.shared for part in layout.given]
 
         device = torch.empty(0, device=self.device).device  # With its index, as tensors report it.
         x = table.design(used, _least_precision(target))
@@ -97,56 +129,123 @@ class Encoder:
             fit_intercept=centred,
             mostly_zero=2 * used.mostly_zero.sum() > len(used),
             cells=table.cells,
-            clusters=_clusters(table, encoding, codes) if groupings else None,
+            layout=layout,
+            clusters=Clusters.of([part[1:] for part in layout.given]) if layout.given else None,
+            given={name: as_tensor(own[:, None].copy()).to(device) for name, own in given.items()},
         )
 
+    def _with_amounts(self, X: Any) -> Any:
+        """Whole numbers that are the times, or always kept, are no identifiers by any name."""
+        if not isinstance(X, pd.DataFrame):
+            return X
+        roles = Roles(Columns(X.shape[1], list(X.columns), np.zeros(0)))
+        given = {
+            "always_keep": self.always_keep,
+            "drift": None if is_auto(self.drift) else self.drift,
+        }
+        named = [
+            j for name, own in given.items() if own is not None for j in roles.positions(name, own)
+        ]
+        whole = [X.columns[j] for j in named if pd.api.types.is_integer_dtype(X.dtypes.iloc[j])]
+        return X.astype(dict.fromkeys(whole, float)) if whole else X
 
-def _clusters(table: Survey, encoding: Encoding, codes: np.ndarray) -> Clusters:
-    """Set the scales of the slopes' inputs, and return the random effects at their start."""
-    columns, designs, starts = table.columns, [], []
-    for grouping, own in zip(encoding.groupings, codes.T, strict=True):
-        values = table.cells.values(np.arange(len(own)), np.array(grouping.slopes, dtype=int))
-        for j, column in zip(grouping.slopes, values.T, strict=True):
-            if len(columns.categories.get(j, ())) > 2 or not varies(column.min(), column.max()):
-                raise ValueError(
-                    f"A random slope needs a number that varies, or two levels; "
-                    f"{columns.names[j]!r} is neither."
-                )
-        centre = np.average(values, 0, table.weight) if grouping.slopes else np.zeros(0)
-        spread = (table.weight @ (values - centre) ** 2 / table.weight.sum()) ** 0.5
-        grouping.scaling = Scaling(centre, spread)
-        designs.append(grouping.design(own, grouping.factors(values)))
-        start = _START_VARIANCE * np.eye(1 + len(centre))
-        starts.append(np.tile(start, (encoding.target.likelihood.n_outputs, 1, 1)))
-        text = f"Random effects for {grouping.count:,} clusters."
-        if nameless := grouping.count - len(grouping.levels):
-            text += f" Missing in {nameless:,} of the rows: each counts as a cluster of its own."
-        columns.notices.note(text, grouping.inputs[-1])
-    counts = [grouping.count for grouping in encoding.groupings]
-    return Clusters(scipy.sparse.hstack(designs, format="csr"), counts, starts)
+    def _strata(self, X: Any, weight: np.ndarray, y: np.ndarray) -> _Coded:
+        """Return none, or the combinations of all columns in `strata`."""
+        names = list(X.columns) if isinstance(X, pd.DataFrame) else None
+        columns = Columns(X.shape[1], names, np.zeros(0))
+        if self.strata is None or not (inputs := Roles(columns).positions("strata", self.strata)):
+            return []
+        if isinstance(X, Stream):
+            raise ValueError("strata needs a table in memory, not a Stream.")
+        grouping, codes = learn_grouping(X, columns, inputs, [], weight)
+        for row in np.flatnonzero(codes >= len(grouping.levels)):
+            raise ValueError(f"The stratum {grouping.name(columns)!r} is missing in row {row}.")
+        if grouping.count > min(_MOST_STRATA, max(weight @ (y[:, 0] > 0) / _FEWEST_EVENTS, 2)):
+            raise ValueError(
+                f"{grouping.name(columns)!r} makes {grouping.count:,} strata. There may be "
+                f"{_MOST_STRATA}, with {_FEWEST_EVENTS} events each on average. Pass it to "
+                "random_effects instead."
+            )
+        return [(grouping, codes)]
+
+    def _groupings(self, X: Any, weight: np.ndarray) -> tuple[_Coded, _Coded]:
+        """Return those that `random_effects` names, and those that "auto" sets aside."""
+        names = list(X.columns) if isinstance(X, pd.DataFrame) else None
+        roles = Roles(columns := Columns(X.shape[1], names, np.zeros(0)))
+        if not is_auto(self.random_effects):
+            given = () if self.random_effects is None else self.random_effects
+            return learn_groupings(given, X, columns, weight), []
+        if not (self.is_sampled and (many := many_labels(X, weight))):
+            return [], []
+        masks = roles.masks(self.feature_groups, self.always_keep)
+        alone = [j for j in many if masks[j] >= 0 and (masks == masks[j]).sum() == 1]
+        return [], [learn_grouping(X, columns, [j], [], weight) for j in alone]
+
+    def _layout(
+        self, X: Any, weight: np.ndarray, table: Survey, index: tuple[Any, bool], n_outputs: int
+    ) -> Layout:
+        cells, seeks = table.cells, (is_auto(self.random_effects), self.drift is not None)
+        if isinstance(X, Stream) and not (self.drift is None or is_auto(self.drift)):
+            raise ValueError("drift needs a table in memory, not a Stream.")
+        clock = find_clock(self.drift, cells, index)
+        order = np.arange(len(weight)) if cells.order is None else cells.order
+        times = clock.read(X, cells)[order] if clock else 1.0 * order
+        if clock and len(np.unique(times[~np.isnan(times)])) < _FEWEST_TIMES:
+            if not is_auto(self.drift):
+                raise ValueError(f"drift needs {_FEWEST_TIMES} different times in {self.drift!r}.")
+            clock, times = None, 1.0 * order
+        return Layout(
+            X,
+            weight,
+            cells,
+            table.total,
+            table.weight,
+            n_outputs,
+            times,
+            table.alike,
+            *seeks,
+            clock,
+        )
+
+    def _among(self, terms: Terms, masks: np.ndarray) -> np.ndarray:
+        """Return `UsedTerms.among`. Networks, and levels that are always kept, do without."""
+        is_level = (terms.kinds() == "level") & (masks[terms.input] >= 0) & (not self.is_network)
+        sizes = np.bincount(terms.input, is_level)[terms.input]
+        return np.where(is_level & (sizes > 1) & (sizes <= LARGEST_MASK), terms.input, -1)
+
+
+def _may_be_frail(label: Any, strata: _Coded, y: np.ndarray, weight: np.ndarray) -> bool:
+    """With one event at most, rows under a label are one life in spells, and no cluster."""
+    (grouping, codes), is_counted = label, weight > 0
+    is_stratum = any(grouping.inputs[0] in own.inputs for own, _ in strata)
+    return not is_stratum and np.bincount(codes[is_counted], y[is_counted, 0] > 0).max() > 1
 
 
 def room_for_shapes(encoding: Encoding, task: Task) -> int:
-    """Return how many columns the curves and pairs may take, or refuse."""
+    """Return how many columns the curves and pairs may take: 0 if there is too little room."""
     most = MOST_SHAPED / task.likelihood.n_outputs**0.5
     if task.clusters is not None:
         most = min(most, max(MOST_CROSSED / 2 / task.clusters.z.shape[1], _LEAST_SHAPED))
     if isinstance(task.cells.table, Stream):
         return int(most / 2)
-    cells = _SHAPED_CELLS[task.cells.is_sparse] * 4 // _least_precision(encoding.target)().nbytes
-    if cells < _LEAST_SHAPED * len(task.y):
-        raise ValueError(
-            f"Curves take at most {cells // _LEAST_SHAPED:,} distinct rows of a table like this "
-            f"in memory, and it has {len(task.y):,}. Pass a Stream, a sample or effects='linear'."
-        )
-    return int(min(most, cells / len(task.y)))
+    room = _shaped_cells(encoding, task) / len(task.y)
+    room = room if task.cells.is_sparse else max(room, _FEWEST_DENSE)
+    return int(min(most, room)) * (room >= _LEAST_SHAPED)
 
 
-def with_shapes(
-    encoding: Encoding, task: Task, shapes: list[Shape], rows: np.ndarray
+def _shaped_cells(encoding: Encoding, task: Task) -> int:
+    return _SHAPED_CELLS[task.cells.is_sparse] * 4 // _least_precision(encoding.target)().nbytes
+
+
+def with_blocks(
+    encoding: Encoding, task: Task, columns: Columns, rows: np.ndarray
 ) -> tuple[Encoding, Task]:
-    """Add curves and pairs to a table. They are centred on these rows, and keep their scale."""
-    columns, old, weight = replace(encoding.columns, shapes=shapes), encoding.used, task.weight
+    """Add the further blocks that are new in `columns`, centred on these rows, in their scale."""
+    shapes, old, weight = (
+        columns.further[len(encoding.columns.further) :],
+        encoding.used,
+        task.weight,
+    )
     if not shapes:
         return replace(encoding, columns=columns), task
     inputs, share = np.unique([j for s in shapes for j in s.inputs]), weight.cpu().numpy()[rows]
@@ -156,17 +255,21 @@ def with_shapes(
     )
     ones = np.ones(len(centre))
     used = UsedTerms(
-        np.append(old.index, np.arange(columns.terms.n_plain, len(columns.terms))),
+        np.append(old.index, np.arange(len(encoding.columns.terms), len(columns.terms))),
         Scaling(np.append(old.scaling.centre, centre), np.append(old.scaling.scale, ones)),
         np.append(old.deviation, ones),
         np.append(old.mostly_zero, ones == 0),
+        np.append(old.among, np.full(len(ones), -1)),
     )
     encoding = replace(encoding, columns=columns, used=used)
     is_large = len(task.y) * len(used) >= SINGLE_PRECISION_CELLS
     least = _least_precision(encoding.target) if is_large else np.float64
+    # Shapes may pass their room a little, and should not cease to be held for that.
+    most = 1.2 * _shaped_cells(encoding, task) + len(task.y) * len(old)
+    x = replace(task.cells, columns=columns).design(used, least, most_held=most)
     return encoding, replace(
         task,
-        x=replace(task.cells, columns=columns).design(used, least).to(task.x.device),
+        x=x.to(task.x.device),
         groups=as_tensor(encoding.groups).to(task.x.device),
         slabs=as_tensor(encoding.slabs),
         variance=as_tensor(encoding.variance),

@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from pyro_dropout._core.notices import held_back
 from pyro_dropout._data.design import Design, Stream, as_tensor
 from pyro_dropout._encoding.cells import Cells
 from pyro_dropout._encoding.columns import Columns, as_table
@@ -17,6 +18,7 @@ from pyro_dropout._encoding.groupings import Grouping
 from pyro_dropout._encoding.rows import per_row
 from pyro_dropout._encoding.scaling import UsedTerms
 from pyro_dropout._encoding.targets import Target
+from pyro_dropout._encoding.times import Shared
 
 #: In place of a mask's number: an input that is always kept, one that tells nothing, and one that
 #: names clusters.
@@ -37,6 +39,10 @@ class Encoding:
     ----------
     input_mask : array of int, shape (n_inputs,)
         Each input's mask, or one of the codes above. The masks of shapes are numbered after these.
+    shared : list
+        What the random effects go by, in their order.
+    strata : Grouping or None
+        The rows that share a baseline hazard.
     """
 
     columns: Columns
@@ -44,7 +50,8 @@ class Encoding:
     target: Target
     input_mask: np.ndarray
     has_offset: bool
-    groupings: list[Grouping] = field(default_factory=list)
+    shared: list[Shared] = field(default_factory=list)
+    strata: Grouping | None = None
 
     @cached_property
     def n_masks(self) -> int:
@@ -68,12 +75,12 @@ class Encoding:
     def variance(self) -> np.ndarray:
         """The prior variances of the weights, where they are given, and else 0."""
         plain = np.zeros(len(self.plain))
-        return np.concatenate([plain, *(s.variance for s in self.columns.shapes or ())])
+        return np.concatenate([plain, *(s.variance for s in self.columns.further)])
 
     @cached_property
     def parents(self) -> list[np.ndarray]:
         """For each shape, the masks of its inputs, leaving out those that are always kept."""
-        masks = (np.unique(self.input_mask[list(s.inputs)]) for s in self.columns.shapes or ())
+        masks = (np.unique(self.input_mask[list(s.inputs)]) for s in self.columns.further)
         return [own[own >= 0] for own in masks]
 
     @cached_property
@@ -94,15 +101,30 @@ class Encoding:
         table = X if isinstance(X, Stream) else self.columns.read(X, owner)
         return Cells(self.columns, table, owner=owner)
 
-    def memberships(self, X: Any, cells: Cells) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Return new rows' `Grouping.codes` and `Grouping.factors`, for each grouping."""
+    def memberships(
+        self, X: Any, cells: Cells, as_new: bool = False
+    ) -> list[tuple[Any, np.ndarray]]:
+        """Return new rows' `Grouping.membership`, for each of `shared`."""
         if isinstance(X, Stream):
-            raise ValueError("A model with random effects predicts for tables, not for a Stream.")
-        X, rows = as_table(X), np.arange(cells.table.shape[0])
-        return [
-            (own.codes(X, self.columns), own.factors(cells.values(rows, np.array(own.slopes, int))))
-            for own in self.groupings
-        ]
+            raise ValueError("A model with clusters or a drift predicts for tables, not a Stream.")
+        return [own.membership(as_table(X), cells, as_new) for own in self.shared]
+
+    def strata_of(self, X: Any, n_rows: int) -> np.ndarray:
+        if self.strata is None:
+            return np.zeros(n_rows)
+        with held_back():
+            codes = self.strata.codes(as_table(X), self.columns)
+        for row in np.flatnonzero(codes < 0):
+            raise ValueError(
+                f"In row {row}, {self.strata.name(self.columns)!r} is missing, or is a stratum "
+                "that training did not have. It has no baseline."
+            )
+        return 1.0 * codes
+
+    def given(self, X: Any, y: Any, values: np.ndarray, trials: Any) -> dict[str, np.ndarray]:
+        """Return all that the likelihood takes for new rows. `values` are y's."""
+        found = self.target.given(y, values, trials)
+        return found | {"stratum": self.strata_of(X, len(values))} if "start" in found else found
 
     def design(self, cells: Cells) -> Design:
         """Return new rows as the model takes them."""
@@ -133,6 +155,10 @@ class Encoding:
 
     def slopes(self, weights: np.ndarray) -> np.ndarray:
         """Turn the model's weights ``(..., p, k)`` into the plain terms' slopes, in user units."""
+        return self.in_units(self.plain.contrasts(weights))
+
+    def in_units(self, weights: np.ndarray) -> np.ndarray:
+        """Do the same for sizes that belong to the terms, each by itself."""
         plain = self.plain
         slopes = np.zeros((*weights.shape[:-2], self.columns.terms.n_plain, weights.shape[-1]))
         slopes[..., plain.index, :] = weights[..., : len(plain), :]

@@ -2,21 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from pyro_dropout._data import cells
+from pyro_dropout._core.notices import warn
+from pyro_dropout._data.cells import JOINER, as_levels, match_labels
 from pyro_dropout._data.design import Stream
 from pyro_dropout._data.scaling import Scaling, dense
+from pyro_dropout._encoding.cells import Cells
 from pyro_dropout._encoding.columns import Columns
 from pyro_dropout._encoding.roles import Roles
 
 #: Beside the largest grouping, those that cross it may have so many effects. They fill a square.
-MOST_CROSSED = 3000
+MOST_CROSSING = 3000
 
 
 @dataclass
@@ -40,17 +41,30 @@ class Grouping:
     count: int
     scaling: Scaling
 
+    kind: ClassVar[str] = "clusters"
+
+    def labels(self) -> list[str]:
+        return self.levels.tolist()
+
+    def membership(self, X: Any, cells: Cells, as_new: bool) -> tuple[Any, np.ndarray]:
+        """Return new rows' design, and what multiplies the effects that training did not see."""
+        codes = np.where(as_new, -1, self.codes(X, cells.columns))
+        factors = self.factors(cells.values(np.arange(len(codes)), np.array(self.slopes, int)))
+        return self.design(codes, factors), factors * (codes < 0)[:, None]
+
     def name(self, columns: Columns) -> str:
-        return " / ".join(columns.texts[j] for j in self.inputs)
+        return JOINER.join(columns.texts[j] for j in self.inputs)
 
     def codes(self, X: Any, columns: Columns) -> np.ndarray:
         """Return each new row's cluster, or -1 for one that training did not have."""
         codes, labels = _labels(X, columns, self.inputs)
-        return np.append(self._index.get_indexer(labels), -1)[codes]
-
-    @cached_property
-    def _index(self) -> pd.Index:
-        return pd.Index(self.levels)
+        found = np.append(match_labels(labels.tolist(), self.labels()), -1)[codes]
+        if 4 * len(new := codes[(found < 0) & (codes >= 0)]) > len(codes):
+            warn(
+                f"{len(new):,} of the {len(codes):,} rows have a {self.name(columns)!r} that "
+                f"training did not, such as {str(labels[new[0]])!r}. They count as new clusters."
+            )
+        return found
 
     def factors(self, values: np.ndarray) -> np.ndarray:
         """Return what multiplies a row's effects, ``(n_rows, d)``, given the slopes' inputs."""
@@ -64,29 +78,33 @@ class Grouping:
         )
 
 
-def learn_groupings(given: Any, X: Any, weight: np.ndarray) -> tuple[list[Grouping], np.ndarray]:
-    """Read `random_effects`. Returns the groupings, the largest first, and the rows' codes."""
-    is_frame = isinstance(X, pd.DataFrame)
-    columns = Columns(X.shape[1], list(X.columns) if is_frame else None, np.zeros(0))
+def learn_groupings(
+    given: Any, X: Any, columns: Columns, weight: np.ndarray
+) -> list[tuple[Grouping, np.ndarray]]:
+    """Read `random_effects`. Returns the groupings, the largest first, with the rows' codes."""
     entries = _entries(given, Roles(columns))
     if entries and isinstance(X, Stream):
         raise ValueError("random_effects needs a table in memory, not a Stream.")
-    found = []
-    for inputs, slopes in entries.items():
-        codes, labels = _labels(X, columns, list(inputs))
-        seen = np.unique(codes[(weight > 0) & (codes >= 0)])
-        levels = np.sort(labels[seen])
-        codes = np.append(pd.Index(levels).get_indexer(labels), -1)[codes]
-        nameless = (codes < 0) & (weight > 0)
-        codes[nameless] = len(levels) + np.arange(nameless.sum())
-        unit = Scaling(np.zeros(len(slopes)), np.ones(len(slopes)))
-        grouping = Grouping(list(inputs), slopes, levels, int(codes.max()) + 1, unit)
-        _check_levels(grouping.name(columns), levels, codes[weight > 0], weight[weight > 0])
-        found.append((grouping, codes))
+    found = [learn_grouping(X, columns, [*own], slopes, weight) for own, slopes in entries.items()]
+    for grouping, codes in found:
+        _check_levels(
+            grouping.name(columns), grouping.levels, codes[weight > 0], weight[weight > 0]
+        )
     found.sort(key=lambda pair: -pair[0].count)
-    codes = np.array([own for _, own in found], dtype=int).reshape(-1, len(weight)).T
-    _check_crossing([grouping for grouping, _ in found], codes[weight > 0])
-    return [grouping for grouping, _ in found], codes
+    _check_crossing([(grouping, codes[weight > 0]) for grouping, codes in found])
+    return found
+
+
+def learn_grouping(
+    X: Any, columns: Columns, inputs: list[int], slopes: list[int], weight: np.ndarray
+) -> tuple[Grouping, np.ndarray]:
+    codes, labels = _labels(X, columns, inputs)
+    levels = np.sort(labels[np.unique(codes[(weight > 0) & (codes >= 0)])])
+    codes = np.append(pd.Index(levels).get_indexer(labels), -1)[codes]
+    nameless = (codes < 0) & (weight > 0)
+    codes[nameless] = len(levels) + np.arange(nameless.sum())
+    unit = Scaling(np.zeros(len(slopes)), np.ones(len(slopes)))
+    return Grouping(inputs, slopes, levels, int(codes.max()) + 1, unit), codes
 
 
 def _entries(given: Any, roles: Roles) -> dict[tuple[int, ...], list[int]]:
@@ -113,11 +131,11 @@ def _labels(X: Any, columns: Columns, inputs: list[int]) -> tuple[np.ndarray, np
             column = X.iloc[:, j]
         else:
             column = X.reindex(columns=[columns.labels[j]]).iloc[:, 0]
-        own, labels = cells.as_levels(column)
+        own, labels = as_levels(column)
         codes.append(own)
         names.append([*map(str, labels), ""])
     distinct, which = np.unique(np.column_stack(codes), axis=0, return_inverse=True)
-    joined = [" / ".join(map(list.__getitem__, names, row)) for row in distinct.tolist()]
+    joined = [JOINER.join(map(list.__getitem__, names, row)) for row in distinct.tolist()]
     # 1 and "1" are one cluster, since a file reader may give either.
     merged, place = np.unique(np.array(joined, dtype=str), return_inverse=True)
     return np.where((distinct < 0).any(1), -1, place)[which], merged
@@ -133,14 +151,14 @@ def _check_levels(name: str, levels: np.ndarray, codes: np.ndarray, weight: np.n
         )
 
 
-def _check_crossing(groupings: list[Grouping], codes: np.ndarray) -> None:
+def _check_crossing(found: list[tuple[Grouping, np.ndarray]]) -> None:
     crossing = sum(
         grouping.count * (1 + len(grouping.slopes))
-        for grouping, own in zip(groupings[1:], codes.T[1:], strict=True)
-        if len(np.unique(own * groupings[0].count + codes[:, 0])) > groupings[0].count
+        for grouping, own in found[1:]
+        if len(np.unique(own * found[0][0].count + found[0][1])) > found[0][0].count
     )
-    if crossing > MOST_CROSSED:
+    if crossing > MOST_CROSSING:
         raise ValueError(
             f"The groupings that cross the largest have {crossing:,} random effects, and the limit "
-            f"is {MOST_CROSSED:,}. Merge their rare levels, or leave one out."
+            f"is {MOST_CROSSING:,}. Merge their rare levels, or leave one out."
         )

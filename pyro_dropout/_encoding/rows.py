@@ -1,13 +1,15 @@
 """Rows and their weights."""
 
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
-from pyro_dropout._core.notices import warn
-
 _CELLS_PER_BLOCK = 2**16
+
+#: In a table of frequencies, more than this share of the rows have inputs that others have too.
+_FEW_REPEATS = 0.1
 
 
 def per_row(name: str, values: Any, n_rows: int) -> np.ndarray:
@@ -28,23 +30,65 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
         raise ValueError(f"sample_weight must not be negative; it is {weight[row]} in row {row}.")
     if not weight.any():
         raise ValueError("sample_weight is zero in every row, which leaves nothing to fit.")
-    if weight.max() < 0.5:
-        warn(
-            f"A weight counts as so many repeats of its row, so these {n_rows:,} rows carry the "
-            f"evidence of {weight.sum():.3g}. For relative weights, divide them by their mean."
-        )
     return weight
 
 
-def canonical_rows(x: Any, outcomes: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return one position for each distinct row, in an order set by content, and its total weight.
+def per_witness(weight: np.ndarray) -> float:
+    """Return the weight that counts as one row, if each row is one observation (Kish 1965)."""
+    unit = weight.max()
+    return float(unit * (weight / unit) @ (weight / unit) / (weight / unit).sum())
+
+
+class Merged(NamedTuple):
+    """The distinct rows, in an order set by content.
+
+    Attributes
+    ----------
+    rows : array
+        Where each comes first.
+    weight : array
+        Their total weights, as numbers of independent observations.
+    alike : array
+        A number that is equal for rows with the same inputs.
+    """
+
+    rows: np.ndarray
+    weight: np.ndarray
+    alike: np.ndarray
+
+
+def merge_rows(x: Any, outcomes: np.ndarray, weight: np.ndarray, width: int) -> Merged:
+    """Merge equal rows. y is the first `width` of the `outcomes`, and the rest are as inputs.
 
     The bound has many optima, so rounding alone can change a fit. After this step a shuffled
     table, or a weight of 2 in place of a repeated row, gives the very same numbers to fit.
     """
-    keys = _hash_rows(x) + _mix(_hash_rows(outcomes))
-    _, first, group = np.unique(keys, return_index=True, return_inverse=True)
-    return first, np.bincount(group, weight)
+    inputs = _hash_rows(x)
+    keys = inputs + _mix(_hash_rows(outcomes))
+    _, rows, group = np.unique(keys, return_index=True, return_inverse=True)
+    inputs = inputs[rows] + _mix(_hash_rows(outcomes[rows, width:]))
+    alike = np.unique(inputs, return_inverse=True)[1]
+    # Only whole numbers can be frequencies.
+    merged: np.ndarray = np.bincount(
+        group, weight / (per_witness(weight) if (weight % 1).any() else 1)
+    )
+    if (merged != 1).any() and _are_copies(x[rows], merged, alike):
+        merged /= per_witness(merged)
+    return Merged(rows, merged, alike)
+
+
+def _are_copies(x: Any, weight: np.ndarray, alike: np.ndarray) -> bool:
+    """Whether inputs repeat far more often than their values would by chance, and y with them."""
+    share = weight / weight.sum()
+    totals, varies = np.bincount(alike, share), np.bincount(alike) > 1
+    if totals[varies].sum() > _FEW_REPEATS:
+        return False
+    least = _FEW_REPEATS**2 * totals @ totals
+    if scipy.sparse.issparse(x):
+        filled = share @ (x != 0)
+        return bool(np.prod(filled**2 + (1 - filled) ** 2) < least)
+    each = (np.bincount(np.unique(column, return_inverse=True)[1], share) for column in x.T)
+    return any(chance < least for chance in accumulate((own @ own for own in each), np.multiply))
 
 
 def _hash_rows(x: Any) -> np.ndarray:

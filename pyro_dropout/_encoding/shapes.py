@@ -33,10 +33,11 @@ class Basis:
         """Return each value's shares in the two knots around it, shaped ``(n_rows, n_knots)``."""
         knots = self.knots
         left = np.searchsorted(knots[1:-1], values, side="right")
-        share = ((values - knots[left]) / (knots[left + 1] - knots[left])).clip(0, 1)
-        cells = np.column_stack([1 - share, share]).ravel(), np.add.outer(left, [0, 1]).ravel()
-        starts = np.arange(0, 2 * len(values) + 1, 2)
-        return scipy.sparse.csr_array((*cells, starts), (len(values), len(knots)))
+        share = ((values - knots[left]) / np.diff(knots)[left]).clip(0, 1)
+        shares, places = np.empty(2 * len(left)), np.empty(2 * len(left), np.int32)
+        shares[::2], shares[1::2], places[::2], places[1::2] = 1 - share, share, left, left + 1
+        starts = np.arange(0, len(places) + 1, 2, dtype=np.int32)
+        return scipy.sparse.csr_array((shares, places, starts), (len(values), len(knots)))
 
     def at(self, values: np.ndarray) -> np.ndarray:
         return self.hats(values) @ self.table
@@ -136,7 +137,25 @@ class Shape(Block):
         return self.at(*(dense(filled[:, [position]])[:, 0] for position in self.inputs))
 
     def at(self, *values: np.ndarray) -> np.ndarray:
-        """Return the terms at these values of the parents."""
+        """Return the terms at these values of the parents, stored by column."""
         parts = zip(self.bases, values, self.functions.T, strict=True)
-        first, *rest = (basis.take(functions).at(own) for basis, own, functions in parts)
-        return np.multiply(first, rest[0], out=first) if rest else first
+        first, *rest = (basis.at(own).T.copy()[functions] for basis, own, functions in parts)
+        return (np.multiply(first, rest[0], out=first) if rest else first).T
+
+
+@dataclass
+class Change(Shape):
+    """How an input's effect on a hazard changes with time.
+
+    In each period, a term is multiplied by a row of the `course`. Those average 0 over the events,
+    which is what the terms are in no `period`.
+    """
+
+    course: np.ndarray
+    period: int | None = None
+
+    def at(self, *values: np.ndarray) -> np.ndarray:
+        return self.over_time(values[0], self.period or 0) * (self.period is not None)
+
+    def over_time(self, values: np.ndarray, periods: Any) -> np.ndarray:
+        return super().at(values) * self.course[periods]

@@ -10,28 +10,25 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from pyro_dropout._core.notices import warn
 from pyro_dropout._data import cells
 from pyro_dropout._data.design import Design, SharedDesign, Stream
-from pyro_dropout._data.design.streamed import as_numbers, part_size
-from pyro_dropout._data.extremes import MOST_CODED, MOST_SHARE, Usual, described, usual_range
+from pyro_dropout._data.design.split import part_size
+from pyro_dropout._data.design.streamed import as_numbers
+from pyro_dropout._data.extremes import Usual
 from pyro_dropout._data.scaling import ColumnStatistics, dense
-from pyro_dropout._data.workers import OTHER_DATA, Workers
+from pyro_dropout._data.workers import OTHER_DATA, Workers, cut
 from pyro_dropout._encoding.cells import Cells
 from pyro_dropout._encoding.columns import Columns
-from pyro_dropout._encoding.rows import canonical_rows
+from pyro_dropout._encoding.extremes import coded_targets, extreme_inputs, flag_inputs, flag_target
+from pyro_dropout._encoding.rows import merge_rows, per_witness
 from pyro_dropout._encoding.scaling import UsedTerms, choose_storage
+from pyro_dropout._encoding.targets import Target
 
 #: From this size on the passes over X are the cost, and single precision halves it.
 SINGLE_PRECISION_CELLS = 500_000
 
 #: Medians, and the commonest level of a category, come from an even sample of this many cells.
 SAMPLE_CELLS = 2**22
-
-_MOST_CELLS = 50_000_000
-
-#: So many rows show which columns are worth sorting.
-_GLANCE = 250
 
 
 class Survey(NamedTuple):
@@ -43,59 +40,73 @@ class Survey(NamedTuple):
     weight: np.ndarray
     design: Callable[[UsedTerms, Any], Design]
     cells: Cells
+    alike: np.ndarray | None = None
+    total: float = 0.0
 
 
 def survey(
-    X: Any, outcomes: np.ndarray, weight: np.ndarray, workers: Workers, aside: list[int], width: int
-) -> Survey:
-    """Look, and look again without any extreme cells. y is the first `width` of the `outcomes`."""
-    look = partial(_look, X, outcomes, weight, workers, aside)
-    table = look({})
-    if extremes := _find_extremes(table, table.outcomes[:, :width]):
-        table = look({position: usual for position, (usual, _) in extremes.items()})
-        _flag_extremes(table, {position: text for position, (_, text) in extremes.items()})
-    return table
-
-
-def _look(
     X: Any,
     outcomes: np.ndarray,
     weight: np.ndarray,
     workers: Workers,
     aside: list[int],
+    target: Target,
+) -> Survey:
+    """Look, and look again without any extreme cells or codes. y comes first in `outcomes`."""
+    width = len(target.names)
+    look = partial(_look, X, outcomes, workers, aside, width)
+    table = look(weight, {})
+    rows = table.cells, table.outcomes[:, :width], table.weight
+    if codes := coded_targets(*rows, target):
+        is_coded = np.any([outcomes[:, k] == code for k, code in codes.items()], axis=0)
+        table = look(weight := weight * ~is_coded, {})
+        rows = table.cells, table.outcomes[:, :width], table.weight
+    if extremes := extreme_inputs(*rows, target, table.statistics):
+        table = look(weight, {position: usual for position, (usual, _) in extremes.items()})
+        flag_inputs(table.columns, {position: text for position, (_, text) in extremes.items()})
+    for k, code in codes.items():
+        flag_target(table.columns, target.names[k], outcomes[outcomes[:, k] == code, k])
+    return table._replace(total=float(weight.sum()))
+
+
+def _look(
+    X: Any,
+    outcomes: np.ndarray,
+    workers: Workers,
+    aside: list[int],
+    width: int,
+    weight: np.ndarray,
     usual: dict[int, Usual],
 ) -> Survey:
     if isinstance(X, Stream):
-        return _of_stream(X, outcomes, weight, workers, usual)
+        return _of_stream(X, outcomes.copy(), weight / per_witness(weight), workers, usual)
     columns, values = Columns.learn(X, weight, aside=aside, usual=usual)
     terms, counted = columns.expand(values), np.flatnonzero(weight)
     if not weight.all():
         terms, outcomes, weight = terms[weight > 0], outcomes[weight > 0], weight[weight > 0]
-    terms = choose_storage(terms)
-    rows, weight = canonical_rows(terms, outcomes, weight)
+    terms = choose_storage(terms, bool(columns.categories))
+    rows, weight, alike = merge_rows(terms, outcomes, weight, width)
     workers.check_same((len(rows), terms.shape[1]), OTHER_DATA)
     shard, statistics = workers.shard(len(rows)), ColumnStatistics(terms.shape[1])
-    statistics.add(own := terms[rows[shard]], weight[shard])
+    is_sparse = scipy.sparse.issparse(terms)
+    for span in [shard] if is_sparse else cut(shard, part_size(terms.shape[1])):
+        statistics.add(terms[rows[span]], weight[span])
     statistics.merge(workers)
-    is_large = workers.sum(torch.tensor(own.size)) >= SINGLE_PRECISION_CELLS
-    unsorted = terms if workers.size > 1 else None  # Alone, `own` is all rows, so this is let go.
+    is_large = terms.size * len(rows) >= SINGLE_PRECISION_CELLS * terms.shape[0]
 
     def design(used: UsedTerms, least: Any) -> Design:
         dtype = least if is_large else np.float64
-        if unsorted is None:
-            return used.design(own, dtype)
-        if scipy.sparse.issparse(unsorted):
-            return used.design(unsorted[rows], dtype)
+        if is_sparse:
+            return used.design(terms[rows], dtype)
 
         def take(index: Tensor | slice) -> Design:
-            if not isinstance(index, slice):
-                return used.design(unsorted[rows[index.cpu().numpy()]], dtype)
-            return used.design(own if index == shard else unsorted[rows[index]], dtype)
+            own = rows[index if isinstance(index, slice) else index.cpu().numpy()]
+            return used.held(terms.__getitem__, own, dtype, "C")
 
-        return SharedDesign(take, len(rows), workers)
+        return SharedDesign(take, len(rows), workers) if workers.size > 1 else take(slice(None))
 
     numbers = Cells(columns, values, order=counted[rows])
-    return Survey(columns, statistics, outcomes[rows], weight, design, numbers)
+    return Survey(columns, statistics, outcomes[rows], weight, design, numbers, alike)
 
 
 def _of_stream(
@@ -181,57 +192,3 @@ def _refuse_infinity(block: pd.DataFrame, start: int) -> None:
     for row, column in np.argwhere(np.isinf(floats.to_numpy(float)))[:1].tolist():
         name = floats.columns.tolist()[column]
         raise ValueError(f"Column {name!r} has an infinity in row {start + row}.")
-
-
-def _find_extremes(table: Survey, y: np.ndarray) -> dict[int, tuple[Usual, str]]:
-    """Return the usual range of each input that has extreme cells, and words for those.
-
-    Left in, they would set their column's scale. Where y, ``(n_rows, k)``, is far out in the same
-    rows, the cells are real and stay.
-    """
-    columns, found, weight = table.columns, table.statistics, table.weight
-    ends = np.sort([found.high - found.mean, found.mean - found.low], axis=0)
-    near, reach = ends[:, : columns.terms.n_plain] / found.deviation.clip(min=1e-300)
-    # Beside a frequent code the rest are as one point, and for two points this product is 1.
-    may_have = (reach > 3.5) | (near * reach < 2)
-    is_two_valued = np.isclose(found.size, found.nonzero * np.maximum(found.high, -found.low))
-    is_number = columns.terms.kinds() == "number"
-    terms = np.flatnonzero(is_number & ~is_two_valued & (found.nonzero > MOST_SHARE) & may_have)
-    terms = terms[np.argsort(-reach[terms], kind="stable")][: _MOST_CELLS // _GLANCE]
-    if len(terms):
-        terms = terms[_may_have_gap(table, terms)][: _MOST_CELLS // len(weight)]
-    if not len(inputs := np.sort(columns.terms.input[terms])):
-        return {}
-    values, extremes = table.cells.values(np.arange(len(weight)), inputs), {}
-    for position, column in zip(inputs.tolist(), values.T, strict=True):
-        if usual := usual_range(column, weight, MOST_CODED):
-            rows = usual.excludes(column) & (weight > 0)
-            rest = y[~rows & (weight > 0)]
-            if not (abs(y[rows] - np.median(rest, axis=0)) > np.ptp(rest, axis=0)).any(1).all():
-                extremes[position] = usual, described(column[rows])
-    return extremes
-
-
-def _may_have_gap(table: Survey, terms: np.ndarray) -> np.ndarray:
-    """Whether few cells are far from the median, or all those that are hold one value."""
-    rows = np.flatnonzero(table.weight)
-    weight = np.minimum(table.weight, np.median(table.weight[rows]))  # No one row may decide.
-    step = max(len(rows) / _GLANCE, 1)
-    rows = np.sort(np.random.default_rng(0).permutation(rows)[:_GLANCE])  # Files can be periodic.
-    values, found = table.cells.values(rows, table.columns.terms.input[terms]), table.statistics
-    median = np.median(values, axis=0)
-    distance = abs(values - median)
-    most = np.maximum(found.high[terms] - median, median - found.low[terms])
-    far = distance > most / 4
-    is_few = step * weight[rows] @ far <= 2 * MOST_SHARE * table.weight.sum()
-    return is_few | (far == (distance >= most)).all(0)
-
-
-def _flag_extremes(table: Survey, texts: dict[int, str]) -> None:
-    action = "It may be a code for a missing cell, and the median stands in for it."
-    for position, text in texts.items():
-        table.columns.notices.note(f"Has {text}. {action}", position)
-    position, text = next(iter(texts.items()))
-    others = f" (like {len(texts) - 1} more)" if len(texts) > 1 else ""
-    name = table.columns.names[position]
-    warn(f"Column {name!r}{others} has {text}. {action} If it is real, take logs or clip it.")

@@ -7,18 +7,23 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 import torch
+from scipy.stats import rankdata
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from pyro_dropout._core.checks import check_choice
 from pyro_dropout._core.words import listing
+from pyro_dropout._data.design import as_tensor
+from pyro_dropout._data.extremes import usual_range
 from pyro_dropout._data.frames import plain_table
 from pyro_dropout._data.scaling import Scaling, varies
-from pyro_dropout._data.survival import signed_times
+from pyro_dropout._data.survival import signed_times, start_times
 from pyro_dropout.likelihoods import Bernoulli, Categorical, Likelihood
 from pyro_dropout.likelihoods._registry import fresh, named, suits_tables
 
 MOST_ORDERED = 100
+
+_MOST_REACH = 30
 
 
 @dataclass
@@ -77,11 +82,6 @@ class Target:
         for name, column in zip(self.names, values[weight > 0].T, strict=True):
             if fault := sized.fault(column):
                 raise ValueError(f"The target {name!r} {fault}")
-        if settings := sized.settings_for(values[weight > 0, 0], weight[weight > 0]):
-            self.likelihood = sized = fresh(sized, sized.n_outputs, **settings)
-        if classes is not None and not sized.allows(torch.arange(len(classes)).double()).all():
-            name = type(sized).__name__
-            raise ValueError(f"y has {len(classes)} classes, and {name} takes {sized.support}.")
         self.is_ordered = bool(getattr(_categories(y), "ordered", False))
         return self, values
 
@@ -92,11 +92,29 @@ class Target:
             self.likelihood = fresh(self.likelihood, size, expectation="closed_form")
 
     def standardise(
-        self, values: np.ndarray, offset: np.ndarray, weight: np.ndarray, centred: bool
+        self,
+        values: np.ndarray,
+        offset: np.ndarray,
+        weight: np.ndarray,
+        centred: bool,
+        **given: Any,
     ) -> None:
+        """Set the units, and whatever the likelihood takes from y."""
+        given = given if self.likelihood.outcome == "time" else {}
+        if settings := self.likelihood.settings_for(values[:, 0], weight, **given):
+            self.likelihood = fresh(self.likelihood, self.likelihood.n_outputs, **settings)
+        sized, classes = self.likelihood, self.classes
+        if classes is not None and not sized.allows(torch.arange(len(classes)).double()).all():
+            name = type(sized).__name__
+            raise ValueError(f"y has {len(classes)} classes, and {name} takes {sized.support}.")
         if self.likelihood.link != "identity" or self.likelihood.discrete:
             return
         for column, y in enumerate(values.T - offset):
+            if usual := usual_range(y, weight):  # Gross outliers must not set the noise's floor.
+                y = y.clip(
+                    usual.median - _MOST_REACH * usual.reach,
+                    usual.median + _MOST_REACH * usual.reach,
+                )
             unit = abs(y).max() or 1.0
             centre, scale = self.likelihood.units(y / unit, weight, centred)
             is_constant = centred and not varies(y.min(), y.max())
@@ -126,6 +144,21 @@ class Target:
                 f"y is {labels.tolist()[row]!r} in row {row}, a class that training did not have."
             )
         return numbers[:, None]
+
+    def given(self, y: Any, values: np.ndarray, trials: Any) -> dict[str, np.ndarray]:
+        """Return what the likelihood takes from the user's y, or beside it. `values` are y's."""
+        found = self.likelihood.read_given(as_tensor(values), len(values), {"trials": trials})
+        if self.likelihood.outcome == "time":
+            return {"start": start_times(y)}
+        return {name: own.numpy()[:, 0] for name, own in found.items()}
+
+    def as_numbers(self, values: np.ndarray) -> np.ndarray:
+        """Return columns of y that a line could predict, for rough tests."""
+        if self.likelihood.joint:
+            return 1.0 * (values == np.arange(self.likelihood.n_outputs))
+        if self.likelihood.outcome == "time":
+            return np.hstack([values > 0, rankdata(abs(values), axis=0)])
+        return np.arcsinh(values) if self.likelihood.link == "log" else values
 
     def to_model(self, values: np.ndarray) -> np.ndarray:
         return self.squeeze(self.units.apply(values))

@@ -38,10 +38,13 @@ class Task:
         One for each fit in turn.
     cells : Cells, optional
         What the columns were made from.
+    layout : Layout, optional
     hints : Hints
         For the sampler.
     clusters, effects : optional
         The random effects, and their means so far, ``(q, k)``.
+    given : dict
+        What the likelihood `takes`, as columns.
     """
 
     x: Design
@@ -60,9 +63,11 @@ class Task:
     checkpoints: Iterator[Path] | None = None
     variance: Tensor | None = None
     cells: Any = None
+    layout: Any = None
     hints: Hints = field(default_factory=Hints)
     clusters: Clusters | None = None
     effects: np.ndarray | None = None
+    given: dict[str, Tensor] = field(default_factory=dict)
 
     @property
     def n_masks(self) -> int:
@@ -78,7 +83,7 @@ class Task:
     @property
     def per_row(self) -> dict[str, Any]:
         """The model's keywords."""
-        return {"sample_weight": self.sample_weight, "offset": self.offset}
+        return {"sample_weight": self.sample_weight, "offset": self.offset, **self.given}
 
     def random_start(self, rows: Any = slice(None)) -> np.ndarray:
         """Return what the random effects add to some rows so far."""
@@ -95,7 +100,8 @@ class Task:
     def rows(self, index: Tensor | slice) -> Self:
         columns = {"y": self.y, **self.per_row}
         parts: Any = {key: None if all_ is None else all_[index] for key, all_ in columns.items()}
-        return replace(self, x=self.x.rows(index), **parts)
+        given = {name: parts.pop(name) for name in self.given}
+        return replace(self, x=self.x.rows(index), given=given, **parts)
 
     def fit(
         self, model: Callable[..., Any], guide: Callable[..., Any], **options: Any

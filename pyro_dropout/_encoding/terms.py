@@ -129,7 +129,11 @@ class Terms:
             return parts[0]
         if any(map(scipy.sparse.issparse, parts)) and (sparse or self.n_plain == len(self)):
             return scipy.sparse.hstack(list(map(scipy.sparse.csr_array, parts)), format="csr")
-        return np.hstack(list(map(dense, parts)))
+        # Each shape's terms are multiplied apart from the rest, so they lie together.
+        out = (
+            np.empty((filled.shape[0], len(self)), order="F") if self.n_plain < len(self) else None
+        )
+        return np.concatenate(list(map(dense, parts)), axis=1, out=out)
 
     def _spread(self, by_block: list[Any]) -> np.ndarray:
         return np.repeat(by_block, [len(block.parents) for block in self.blocks])

@@ -7,6 +7,7 @@ from sklearn.base import ClassifierMixin
 
 from pyro_dropout._encoding.targets import class_labels
 from pyro_dropout._estimators.table import ATTRIBUTES, PARAMETERS, TableEstimator
+from pyro_dropout._regression import means
 
 
 class DropoutClassifier(ClassifierMixin, TableEstimator):
@@ -19,17 +20,20 @@ class DropoutClassifier(ClassifierMixin, TableEstimator):
     ----------
     likelihood : "auto", "bernoulli", "categorical", "ordinal" or Likelihood
         By default Bernoulli for two classes, and else categorical. "ordinal" takes the order of an
-        ordered Categorical or of numbers, and `classes_` is then in that order.
+        ordered Categorical or of numbers.
     {parameters}
 
     Attributes
     ----------
     classes_ : array
+        Sorted, as scikit-learn expects. The columns of `predict_proba` follow it.
+    class_order_ : array
+        Ordered classes from the lowest to the highest, and else `classes_`.
     coef_ : array, shape (1, n_terms) for two or ordered classes, and else (n_classes, n_terms)
         The average of the ensemble's fits, in the user's units. Linear models only.
     intercept_ : array, shape (1,) or (n_classes,)
     cut_points_ : array, shape (n_classes - 1,)
-        For ordered classes: P(y <= class c) is sigmoid(cut_points_[c] - predictor).
+        For ordered classes: P(y <= class_order_[c]) is sigmoid(cut_points_[c] - predictor).
     {attributes}
 
     Examples
@@ -51,6 +55,10 @@ class DropoutClassifier(ClassifierMixin, TableEstimator):
         """Fit to labels of any kind. A weight of 2 counts as the row twice."""
         return self._fit(X, y, sample_weight, None, "auto")
 
+    @property
+    def class_order_(self) -> Any:
+        return self._fit_record.encoding.target.classes
+
     def predict(self, X: Any) -> np.ndarray:
         """Return the likeliest class of each row."""
         likeliest = self.predict_proba(X).argmax(1)
@@ -62,7 +70,23 @@ class DropoutClassifier(ClassifierMixin, TableEstimator):
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logarithms of `predict_proba`."""
-        return self._fit_record.class_log_prob(X)
+        return self._fit_record.class_log_prob(X)[:, np.argsort(self.class_order_)]
+
+    def mean_interval(self, X: Any, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
+        """Return the ends of the central interval for each probability, like `predict_proba`."""
+        ends = means.mean_interval(self._fit_record, X, level, None)
+        lower, upper = ends[..., np.argsort(self.class_order_)]
+        return lower, upper
+
+    def contrast(self, X1: Any, X0: Any, level: float = 0.95) -> Any:
+        """Return by how much a class is likelier in X1 than in X0, two versions of the same rows.
+
+        Returns
+        -------
+        Series for the second of two classes, or a DataFrame with a row for each of several
+            ``effect``, the mean change in probability, and its interval ``lower`` to ``upper``.
+        """
+        return means.contrast(self._fit_record, X1, X0, level, None)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return the log-odds of the second class, or for more classes their log-probabilities."""
@@ -75,6 +99,6 @@ class DropoutClassifier(ClassifierMixin, TableEstimator):
 
     def log_density(self, X: Any, y: Any) -> np.ndarray:
         """Return the log-probability of each row's label, shaped ``(n_rows,)``."""
-        log_prob = self.predict_log_proba(X)
+        log_prob = self._fit_record.class_log_prob(X)
         numbers = self._fit_record.encoding.target.read(y, len(log_prob)).astype(int)
         return np.take_along_axis(log_prob, numbers, axis=1)[:, 0]

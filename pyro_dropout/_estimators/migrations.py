@@ -41,6 +41,13 @@ def _table_to_3(state: State) -> None:
         state["lacks"] = "This model's release kept no ranges and no joint draws. Fit again."
     shaped = np.concatenate([[], *(shape["variance"] for shape in columns["shapes"] or ())])
     plain = np.zeros(len(encoding["scaling"]["used"]) - len(shaped)) if wide is None else wide
+    encoding["scaling"]["among"] = np.full(len(encoding["scaling"]["used"]), -1)
+    encoding["shared"] = [{"kind": "clusters", **own} for own in encoding.pop("groupings")]
+    state.update(form=None, floor=-np.inf, is_overdispersed=False, additions=[])
+    state["noise"] = state["noise"] and _size(**state["noise"])
+    columns |= {"day_first": [], "dates": [], "changes": []}
+    encoding["strata"] = None
+    _as_it_was_fitted(state["parameters"], members[0]["model"] == "mlp")
     state["n_iter"] = max(len(member["losses"]) for member in members)
     state["converged"] = all(member["converged"] for member in members)
     for place, member in enumerate(members):
@@ -58,6 +65,32 @@ def _table_to_3(state: State) -> None:
         members.insert(1, own)
         lead["weight"] -= weight
     del state["sampled_predicts"]
+
+
+def _as_it_was_fitted(parameters: State, is_network: bool) -> None:
+    """Nothing was added unasked, but for a network's noise."""
+    parameters["drift"] = None
+    if parameters.get("noise") == "auto" and not is_network:
+        parameters["noise"] = "constant"
+
+
+def _size(columns: Any, limits: Any, weights: Any) -> State:
+    """The noise was a line in some columns, in each output's mean, and in the means' squares."""
+    k, knots, values = weights.shape[1], [], []
+    for j in range(len(columns) + k):
+        own = limits[:, j]
+        if is_mean := j >= len(columns):
+            squares = limits[:, j + k]
+            bends = np.outer([-1, 1], squares**0.5).ravel()
+            own = np.unique([*np.linspace(bends.min(), bends.max(), 20_001), *bends, *own])
+        knots.append(own)
+        values.append(np.outer(own.clip(*limits[:, j]), weights[j]))
+        if is_mean:
+            values[-1] += np.outer((own**2).clip(*squares), weights[j + k])
+    values[0] += weights[-1]
+    features = np.append(columns, np.arange(-k, 0))
+    lines = {"features": features, "knots": knots, "values": values}
+    return {**lines, "limits": limits[:, -k:], "is_whole": False}
 
 
 def _likelihood(member: State) -> State:
@@ -92,5 +125,18 @@ def _series_to_3(state: State) -> None:
     state["systems"] = [state.pop("system"), *state.pop("others", ())]
     _fill(state, weights=[1])
     for system in state["systems"]:
-        _fill(system, set_by_hand=False, blocks={})
+        _fill(system, set_by_hand=False, blocks={}, sampled=None)
         _fill(system["units"], pattern=None)
+        if pattern := system["units"]["pattern"]:
+            period, parameters = pattern["terms"].pop("period"), system["parameters"]
+            pattern["terms"]["lengths"] = [float(period)] * (period > 1)
+            for name in parameters.keys() & {"terms.power", "terms.prior.given"}:  # Now by mask.
+                parameters[name] = parameters[name] * np.ones(pattern["offered"].shape)
+    covariance = state["findings"]["sigma_u"]
+    spread = covariance.diagonal() ** 0.5
+    scale, rows = np.outer(spread, spread), state["systems"][0]["n_rows"]
+    correlation = np.divide(covariance, scale, out=np.eye(len(scale)), where=scale > 0)
+    state["together"] = {"correlation": correlation, "rows": rows * (scale > 0)}
+    if isinstance(kinds := state["params"]["transform"], dict):  # Those left out were in levels.
+        names = state["systems"][0]["units"]["names"]["labels"]
+        state["params"]["transform"] = [kinds.get(name) for name in names]

@@ -21,10 +21,14 @@ class DropoutSurvival(TableEstimator):
     """Proportional hazards for right-censored times, which says which columns matter.
 
     X is as for `DropoutRegressor`. y has the columns time and event (1 if it was seen, 0 if the
-    row was censored), or is scikit-survival's structured array. `summary` gives hazard ratios.
+    row was censored), or is scikit-survival's structured array. With a third column, start, a row
+    is at risk only after that time: for late entry, inputs that change, and repeated events.
+    `summary` gives hazard ratios. Unless `effects` is "linear", effects may change with time.
 
     Parameters
     ----------
+    strata : list of columns, optional
+        Each combination of their values has a baseline hazard of its own. They are no inputs.
     {parameters}
 
     Attributes
@@ -49,6 +53,7 @@ class DropoutSurvival(TableEstimator):
     _kind = "DropoutSurvival"
 
     likelihood: str | Likelihood = field(default=_UNFITTED, init=False)
+    strata: Any = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -57,7 +62,7 @@ class DropoutSurvival(TableEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit. A weight of 2 counts as the row twice."""
-        return self._fit(X, y, sample_weight, None, "auto")
+        return self._fit(X, y, sample_weight, None, "auto", strata=self.strata)
 
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's risk: the logarithm of its hazard, against the average row's."""
@@ -82,5 +87,6 @@ class DropoutSurvival(TableEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return Harrell's concordance: 0.5 by chance, and 1 if higher risks always end first."""
         risks = self.predict(X)
-        times = self._fit_record.encoding.target.read(y, len(risks))[:, 0]
-        return concordance(times, risks, read_weights(sample_weight, len(risks)))
+        times = (encoding := self._fit_record.encoding).target.read(y, len(risks))
+        weight, given = read_weights(sample_weight, len(risks)), encoding.given(X, y, times, None)
+        return concordance(times[:, 0], risks, weight, **given)

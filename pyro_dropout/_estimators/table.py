@@ -19,10 +19,13 @@ from pyro_dropout._core.checks import (
     check_optional_counts,
 )
 from pyro_dropout._core.notices import warn
+from pyro_dropout._core.progress import advance, shown
 from pyro_dropout._core.runtime import check_device, isolated, seed_of
 from pyro_dropout._data.workers import Workers
 from pyro_dropout._encoding.checkpoints import with_checkpoints
 from pyro_dropout._encoding.encoder import Encoder
+from pyro_dropout._encoding.layout import is_auto
+from pyro_dropout._encoding.task import Task
 from pyro_dropout._estimators.base import Estimator
 from pyro_dropout._evaluation.comparison import Part, clone_for_fold
 from pyro_dropout._evaluation.table_draws import UserData, to_arviz
@@ -32,15 +35,24 @@ from pyro_dropout._regression.fitted import TableFit
 from pyro_dropout._regression.linear import GUIDES
 from pyro_dropout._regression.network_start import Architecture
 from pyro_dropout._regression.storage import table_from_state, table_state
+from pyro_dropout._regression.structure.words import structure
 from pyro_dropout._regression.table import Plan
+from pyro_dropout._treatment.effects import Effects
+from pyro_dropout._treatment.trial import Trial
 from pyro_dropout.likelihoods import Likelihood
+from pyro_dropout.likelihoods._registry import named
 
-PARAMETERS = """effects : {"linear", "curves", "interactions"}
+PARAMETERS = """effects : {"auto", "linear", "curves", "interactions"}
         A line for each input; a curve too; or also a joint effect for pairs of inputs. Each curve
-        and pair has a mask of its own. With them, `coef_` holds average slopes.
-    random_effects : list of columns, or dict from such a column to a list of others, optional
+        and pair has a mask of its own. With them, `coef_` holds average slopes. "auto" is
+        "interactions" where the residuals bend, and else "linear".
+    random_effects : "auto", None, list of columns, or dict from a column to a list of others
         Columns that name clusters, such as schools. Each cluster gets an intercept, and in a dict a
         slope for each listed column. A tuple of columns names clusters by their combination.
+        "auto" gives intercepts to the clusters that any column reveals.
+    drift : "auto", None or a column of times
+        A level that drifts in time, and for dates any seasons. "auto" adds them where the evidence
+        calls for it, along a date index, a date column or else the rows' order.
     guide : {"ensemble", "for", "uor", "fixed"} or callable
         "ensemble" averages the sampled posterior and a ridge, by how well they predict left-out
         rows. Else one fit of that family predicts. A callable takes the model and returns a guide.
@@ -77,8 +89,10 @@ ATTRIBUTES = """keep_prob_ : array, shape (n_features_in_,)
         its levels but the baseline, and then a flag for each input that had missing cells.
     dense_weight_ : float
         The share of the predictions that comes from fits that keep every column.
+    structure_ : DataFrame
+        What the fit added to straight lines: its ``part``, ``columns``, ``size`` and ``reason``.
     notices_ : list of str
-        How the model seems not to suit the table, and what was done to the data.
+        The warnings about the fit, and what was done to the data.
     model_, guide_
         The Pyro objects, which take standardised terms.
     n_iter_ : int
@@ -87,11 +101,12 @@ ATTRIBUTES = """keep_prob_ : array, shape (n_features_in_,)
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class TableEstimator(Estimator[TableFit]):
-    """The base of `DropoutClassifier` and `DropoutRegressor`."""
+    """The base of the classifier, the regressor and `DropoutSurvival`."""
 
     likelihood: str | Likelihood = "auto"
-    effects: str = "linear"
-    random_effects: Any = None
+    effects: str = "auto"
+    random_effects: Any = "auto"
+    drift: Any = "auto"
     guide: Any = "ensemble"
     method: str = "fast"
     occam: bool = True
@@ -116,13 +131,41 @@ class TableEstimator(Estimator[TableFit]):
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, offset: Any, noise: str) -> Self:
-        is_network = self._check_parameters(noise)
+    def _fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        offset: Any,
+        noise: str,
+        trials: Any = None,
+        strata: Any = None,
+    ) -> Self:
+        is_network, is_sampled = self._check_parameters(noise)
         workers = Workers.join() if self.distributed else Workers()
         roles = self.feature_groups, self.always_keep, self.prior_keep
         kind = self.likelihood, is_classifier(self), self.fit_intercept
-        encoder = Encoder(*kind, *roles, self.device, workers, self.random_effects, is_network)
-        encoding, task = encoder.encode(X, y, sample_weight, offset)
+        encoder = Encoder(
+            *kind,
+            *roles,
+            self.device,
+            workers,
+            self.random_effects,
+            self.drift,
+            is_network,
+            is_sampled,
+            strata,
+        )
+        with shown("Fitting", self.progress if workers.rank == 0 else False):
+            encoding, task = encoder.encode(X, y, sample_weight, offset, trials)
+            plan, task = self._planned(task, workers, noise, is_network, is_sampled)
+            # Even building a model goes through Pyro's handlers, which another thread may have set.
+            with isolated(task.seed):
+                return self._adopt(plan.fit(encoding, task))
+
+    def _planned(
+        self, task: Task, workers: Workers, noise: str, is_network: bool, is_sampled: bool
+    ) -> tuple[Plan, Task]:
         names = ("method", "batch_size", "max_steps", "progress", "distributed")
         options = {name: getattr(self, name) for name in names}
         seed = int(workers.first(torch.tensor(seed_of(self.random_state))))
@@ -131,13 +174,10 @@ class TableEstimator(Estimator[TableFit]):
             task = with_checkpoints(task, self.checkpoint, self.get_params(deep=False), workers)
         shape = self.hidden_layer_sizes, self.activation, self.prune, self.per_weight
         network = Architecture(*shape) if is_network else None
-        plan = Plan(type(self).__name__, self.guide, self.effects, noise, network)
-        # Even building a model goes through Pyro's handlers, which another thread may have set.
-        with isolated(task.seed):
-            return self._adopt(plan.fit(encoding, task))
+        return Plan(type(self).__name__, self.guide, self.effects, noise, network, is_sampled), task
 
-    def _check_parameters(self, noise: str) -> bool:
-        """Return whether they ask for a network."""
+    def _check_parameters(self, noise: str) -> tuple[bool, bool]:
+        """Return whether they ask for a network, and whether for the sampler's whole model."""
         sizes = self.hidden_layer_sizes
         is_network = sizes is not None and not _is_empty(sizes)
         if not callable(self.guide):
@@ -146,23 +186,26 @@ class TableEstimator(Estimator[TableFit]):
             check_flag(name, value := getattr(self, name))
             if value and name in ("prune", "per_weight") and not is_network:
                 raise ValueError(f"{name}=True is for networks: set hidden_layer_sizes too.")
-        check_choice("effects", self.effects, ("linear", "curves", "interactions"))
-        if self.effects != "linear" and (is_network or not (self.occam and self.fit_intercept)):
+        check_choice("effects", self.effects, ("auto", "linear", "curves", "interactions"))
+        if self.effects in ("curves", "interactions") and (
+            is_network or not (self.occam and self.fit_intercept)
+        ):
             raise ValueError(
                 f"effects={self.effects!r} needs an intercept, occam=True and no hidden layers. "
                 "A network finds its own curves."
             )
         check_choice("noise", noise, ("auto", "constant", "input"))
-        has_clusters = self.random_effects is not None and not _is_empty(self.random_effects)
-        is_sampled = self.guide in ("ensemble", "for") and self.occam and not is_network
-        if has_clusters and not (is_sampled and self.fit_intercept):
-            raise ValueError(
-                "random_effects needs an intercept, occam=True, guide='ensemble' or 'for', and no "
-                "hidden layers."
-            )
+        is_sampled = self.guide in ("ensemble", "for") and self.occam and self.fit_intercept
+        is_sampled = bool(is_sampled and not is_network)
+        for name in () if is_sampled else ("random_effects", "drift"):
+            if not ((value := getattr(self, name)) is None or is_auto(value) or _is_empty(value)):
+                raise ValueError(
+                    f"{name} needs an intercept, occam=True, guide='ensemble' or 'for', and no "
+                    "hidden layers."
+                )
         check_optional_counts(self, "batch_size", "max_steps")
         check_device(self.device)
-        return is_network
+        return is_network, is_sampled
 
     def _adopt(self, fit: TableFit) -> Self:
         """Set every fitted attribute, after a fit or a load."""
@@ -177,10 +220,10 @@ class TableEstimator(Estimator[TableFit]):
         self.model_, self.guide_ = fit.lead.model, fit.lead.posterior.guide
         self.n_iter_ = fit.n_iter
         if target.classes is not None:
-            self.classes_ = target.classes
+            self.classes_ = np.sort(target.classes)
         if fit.mixture.is_linear:
-            shown = 0 if target.classes is None and len(target.names) == 1 else slice(None)
-            self.coef_, self.intercept_ = (part[shown] for part in fit.coefficients())
+            which = 0 if target.classes is None and len(target.names) == 1 else slice(None)
+            self.coef_, self.intercept_ = (part[which] for part in fit.coefficients())
         if target.likelihood.ordered:
             cuts = [member.noise[0].tolist() for member in fit.mixture.members]
             self.cut_points_ = fit.mixture.weights @ np.array(cuts)
@@ -191,8 +234,13 @@ class TableEstimator(Estimator[TableFit]):
         return self._fit_record.encoding.columns.term_names()
 
     @property
+    def structure_(self) -> pd.DataFrame:
+        return structure(self._fit_record)
+
+    @property
     def notices_(self) -> list[str]:
-        return [*self._fit_record.cautions, *findings.notices(self._fit_record)]
+        fit = self._fit_record
+        return [*fit.cautions, *findings.notices(fit), *filter(None, [findings.dense_notice(fit)])]
 
     @property
     def unit_keep_prob_(self) -> list[np.ndarray]:
@@ -262,8 +310,8 @@ class TableEstimator(Estimator[TableFit]):
         -------
         DataFrame
             Indexed by input, in the table's order: ``keep_prob``; ``effect``, per unit of the
-            input, with the interval ``lower`` to ``upper``; their exponentials as ``odds_ratio``
-            or ``rate_ratio``, where those apply; ``keep_prob_se``, the sampler's standard error;
+            input, with the interval ``lower`` to ``upper``; their exponentials, such as
+            ``odds_ratio``, where those apply; ``keep_prob_se``, the sampler's standard error;
             with curves ``curve_prob``, the probability that a line is not enough, and then an
             effect is an average slope; with random effects their ``spread``, a standard deviation
             among clusters; and ``note``, on what was done to the input. Effects are shrunk towards
@@ -284,6 +332,8 @@ class TableEstimator(Estimator[TableFit]):
             pair gives to the predictor. Those likelier than not come first, the largest in the
             lead. A pair that is not listed has a probability of about 0.01 or less.
         """
+        if self.effects == "linear" and not self._fit_record.refusal:
+            raise ValueError("This model is linear. Fit with effects='auto' or 'interactions'.")
         table = reading.interactions(self._fit_record)
         sides = {
             side: findings.names(self._fit_record, table[side]) for side in ("first", "second")
@@ -367,6 +417,7 @@ class TableEstimator(Estimator[TableFit]):
         *,
         sample_weight: Any = None,
         offset: Any = None,
+        trials: Any = None,
         num_samples: int = 1000,
         held_out: bool = False,
     ) -> Any:
@@ -374,13 +425,13 @@ class TableEstimator(Estimator[TableFit]):
 
         The variables are "z", by input, whose mean is `keep_prob_`; for linear models "coef", by
         term, and "intercept"; "z_curve" and "z_pair", where there are any; and "y", by row. All are
-        in the user's units, but a class is given by its position in `classes_`. Where `select`
+        in the user's units, but a class is given by its place in `class_order_`. Where `select`
         works, they are the sampler's joint draws, in four chains. `coef_` and `predict` also
         average in the dense fit, by `dense_weight_`.
 
         Parameters
         ----------
-        X, y, sample_weight, offset
+        X, y, sample_weight, offset, trials
             As for `fit`. A weight multiplies its row's log-likelihood.
         num_samples : int
             The result holds three numbers for each draw and row, and four for each draw and
@@ -404,7 +455,7 @@ class TableEstimator(Estimator[TableFit]):
         (4, 250, 3)
         """
         check_count("num_samples", num_samples)
-        data = UserData.read(self._fit_record, X, y, sample_weight, offset)
+        data = UserData.read(self._fit_record, X, y, sample_weight, offset, trials)
         return to_arviz(self._fit_record, data, num_samples, held_out, seed_of(self.random_state))
 
     def report(
@@ -415,10 +466,13 @@ class TableEstimator(Estimator[TableFit]):
         *,
         sample_weight: Any = None,
         offset: Any = None,
+        trials: Any = None,
         cv: Any = 5,
         groups: Any = None,
         fdr: float = 0.1,
         notes: Sequence[str] = (),
+        treatment: Any = None,
+        by: Any = None,
     ) -> None:
         """Write one self-contained HTML page: the findings in words, and then the evidence.
 
@@ -426,7 +480,7 @@ class TableEstimator(Estimator[TableFit]):
 
         Parameters
         ----------
-        X, y, sample_weight, offset
+        X, y, sample_weight, offset, trials
             As given to `fit`.
         path : str or path
         cv, groups
@@ -435,6 +489,8 @@ class TableEstimator(Estimator[TableFit]):
             As for `select`.
         notes : sequence of str
             More sentences on what was done to the data.
+        treatment, by
+            As for `treatment_effect`. The page then leads with its effect, overlap and balance.
         """
         # Importing matplotlib and the templates takes a second.
         from pyro_dropout._evaluation.refits import Refitter
@@ -445,13 +501,26 @@ class TableEstimator(Estimator[TableFit]):
         check_fraction("fdr", fdr)
         if not os.path.isdir(folder := os.path.dirname(os.path.abspath(path))):
             raise FileNotFoundError(f"There is no folder {folder} for the report.")
-        data = UserData.read(fit, X, y, sample_weight, offset)
-        refitter = Refitter(self._refit, cv, groups, seed_of(self.random_state), self.progress)
-        write_table_report(page_results(fit, data, refitter, fdr, notes), path)
+        data = UserData.read(fit, X, y, sample_weight, offset, trials)
+        refitter = Refitter(self._refit, cv, groups, seed_of(self.random_state))
+        if not (treatment is None or isinstance(treatment, Effects)):
+            treatment = self._effects_of(X, y, treatment, by, sample_weight, offset)
+        with shown("Reporting", self.progress):
+            results = page_results(fit, data, refitter, fdr, notes)
+            advance("drawing", title="Reporting")
+            write_table_report(replace(results, treatment=treatment), path)
+
+    def _effects_of(
+        self, X: Any, y: Any, treatment: Any, by: Any, sample_weight: Any = None, offset: Any = None
+    ) -> Effects:
+        if getattr(named().get(str(self.likelihood), self.likelihood), "takes", None):
+            raise ValueError("A treatment's effect on times or on successes takes always_keep.")
+        from pyro_dropout._estimators.treatment import all_effects  # It makes estimators.
+
+        return all_effects(Trial.read(X, y, treatment, by, sample_weight, offset), self)
 
     def _refit(self, rows: Part) -> TableFit:
-        copy = clone_for_fold(self).set_params(progress=False)
-        return copy.fit(rows.X, rows.y, **rows.extra)._fit_record
+        return clone_for_fold(self).fit(rows.X, rows.y, **rows.extra)._fit_record
 
     def _get_state(self) -> dict[str, Any]:
         where_it_ran = {"device": "cpu", "distributed": False, "checkpoint": None}

@@ -11,15 +11,22 @@ from pyro_dropout._core.checks import (
     check_choice,
     check_count,
     check_flag,
+    check_fraction,
     check_optional_counts,
     check_share,
 )
 from pyro_dropout._core.notices import Notices, warn
+from pyro_dropout._core.progress import shown
 from pyro_dropout._core.runtime import check_device, seed_of
 from pyro_dropout._estimators.base import Estimator
 from pyro_dropout._evaluation.series_draws import to_arviz
 from pyro_dropout._series.dynamics import variance_shares
-from pyro_dropout._series.findings import edge_table, term_probabilities
+from pyro_dropout._series.findings import (
+    edge_strength,
+    edge_table,
+    selected_edges,
+    term_probabilities,
+)
 from pyro_dropout._series.fitted import NUM_PATHS, SeriesFit
 from pyro_dropout._series.fitter import Fitter
 from pyro_dropout._series.notices import shared_masks
@@ -28,7 +35,7 @@ from pyro_dropout._series.results import Forecast, Responses, Simulation
 from pyro_dropout._series.seasons import check_seasonal
 from pyro_dropout._series.system import System
 from pyro_dropout._series.training import GUIDES
-from pyro_dropout._series.transforms import asked_kinds
+from pyro_dropout._series.transforms import AUTO, asked_kinds
 from pyro_dropout.likelihoods._shocks import HEAVY_TAILS
 
 
@@ -39,27 +46,31 @@ class DropoutVAR(Estimator[SeriesFit]):
 
         y_t = intercept + sum_k (z_k * A_k) @ y_{t-k} + B @ exog_t + shock_t
 
-    The masks z have learned keep probabilities (Maeda, section 7.2), so offer more lags than you
-    expect to need. Edges are predictive (Granger), not causal.
+    Each equation's masks z and weights are sampled from their posterior (Maeda, section 7.2, has
+    the model). Lags that do not help are dropped. Edges are predictive (Granger), not causal.
 
     Parameters
     ----------
-    lags : int
+    lags : int or "auto"
+        "auto" offers a season and one more where the rows allow, and else up to 4.
     mask : {"edge", "target", "source"}
         One mask for each (lag, target, source), each (lag, target) or each (lag, source).
-    transform : str, list or dict by series, optional
-        "log", "diff", "log_diff", "diff2" or "log_diff2". Forecasts come back in levels; all else
-        is about the transformed series. "auto" weighs logs and differences for each series, and
-        forecasts from a mixture of the forms that are not ruled out.
-    seasonal : int or "auto", optional
-        The number of rows in a season; "auto" takes it from the spacing of the dates. Each series
-        is then offered a trend and a season, under masks. With 1, it is offered the trend alone.
+    transform : str, list or dict by series, or None
+        "auto" weighs logs and differences for each series, and forecasts from a mixture of the
+        forms that are not ruled out. Else None or "none", "log", "diff", "log_diff", "diff2" or
+        "log_diff2". Series that a dict leaves out get "auto". Forecasts come back in levels; all
+        else is about the transformed series.
+    seasonal : "auto", int or None
+        Each series is offered a trend and seasons, under masks. "auto" takes up to two seasons
+        from the dates. A number is the rows in one season: 1 offers the trend alone, None nothing.
     guide : {"for", "lag", "series", "product", "uor", "fixed"} or callable
         A rate for each mask, a tie of `VARGuide`, one rate for all, or `prior_keep` itself. A
-        callable takes the model and returns a `MaskGuide`.
+        callable takes the model and returns a `MaskGuide`. Only linear edge masks under "for" are
+        sampled: elsewhere the guide is the posterior.
     occam : bool
         Whether kept weights are uncertain and pay for themselves. ``occam=False, prior_keep=1``
-        is least squares.
+        is least squares. With False nothing can be weighed, and "auto" means no transform and no
+        season.
     prior_keep : float or array in the mask's shape, optional
         The prior keep probability; learned by default.
     likelihood : {"auto", "normal", "student_t"}
@@ -75,7 +86,7 @@ class DropoutVAR(Estimator[SeriesFit]):
     device : str
         Where to train. Forecasts run on the CPU.
     progress : bool, optional
-        Show a progress bar. By default it appears on a terminal.
+        As for `fit`.
     random_state : int, RandomState or None
 
     Attributes
@@ -86,12 +97,15 @@ class DropoutVAR(Estimator[SeriesFit]):
         The probability that the past of the source helps to predict the target, at any lag.
     keep_prob_ : ndarray, shape (lags, target, source)
         The same, lag by lag.
+    edge_strength_ : ndarray, shape (target, source)
+        The variance that the source's shocks pass straight on to the target, summed over the lags,
+        as a multiple of the variance of the target's own shocks.
     lag_prob_ : ndarray, shape (lags,)
         The probability that a lag matters to any series.
-    period_ : int or None
-        The number of rows in the season that was offered.
+    periods_, period_ : list of float; int or None
+        The rows in each season that was offered, and in the first as a whole number.
     season_prob_, trend_prob_ : ndarray, shape (series,)
-        The probability of a season and of a trend; NaN where none was offered. The trend of a
+        The probability of the likelier season, and of a trend; NaN if not offered. The trend of a
         differenced series is its intercept.
     transforms_ : dict
         For each series, its forms and their shares of a forecast's paths. The other attributes
@@ -107,7 +121,7 @@ class DropoutVAR(Estimator[SeriesFit]):
     notices_ : list of str
         What was done to the data, and what to beware of.
     model_, guide_ : VAR, MaskGuide
-        The Pyro objects, in standardised units.
+        The Pyro objects of the variational fit, in standardised units.
 
     Examples
     --------
@@ -115,8 +129,8 @@ class DropoutVAR(Estimator[SeriesFit]):
     >>> from pyro_dropout import DropoutVAR
     >>> shocks = np.random.default_rng(0).normal(size=(201, 2))
     >>> series = pd.DataFrame({"orders": shocks[1:, 0], "sales": shocks[:-1, 0] + shocks[1:, 1]})
-    >>> var = DropoutVAR(lags=4).fit(series)
-    >>> var.edges()[["source", "target", "lag"]]
+    >>> var = DropoutVAR().fit(series)
+    >>> var.select(fdr=0.1)[["source", "target", "lag"]]
        source target  lag
     0  orders  sales    1
     >>> var.forecast(8).mean.shape
@@ -127,11 +141,11 @@ class DropoutVAR(Estimator[SeriesFit]):
 
     def __init__(
         self,
-        lags: int = 4,
+        lags: int | str = AUTO,
         mask: str = "edge",
         *,
-        transform: str | Sequence[str | None] | Mapping[Any, str | None] | None = None,
-        seasonal: int | str | None = None,
+        transform: str | Sequence[str | None] | Mapping[Any, str | None] | None = AUTO,
+        seasonal: int | str | None = AUTO,
         guide: Any = "for",
         occam: bool = True,
         prior_keep: Any = None,
@@ -172,12 +186,14 @@ class DropoutVAR(Estimator[SeriesFit]):
         if not callable(self.guide):
             check_choice("guide", self.guide, GUIDES)
         fitter = self._fitter(names, inputs, seed_of(self.random_state, 64))
-        self._adopt(*fitter.fit(runs, notices))
+        with shown("Fitting", self.progress):
+            self._adopt(*fitter.fit(runs, notices))
         notices.warn()
         return self
 
     def _fitter(self, names: Columns, inputs: Columns, seed: int) -> Fitter:
-        check_count("lags", self.lags)
+        if not (is_auto := isinstance(self.lags, str) and self.lags == AUTO):
+            check_count("lags", self.lags)
         check_choice("likelihood", self.likelihood, ("auto", *HEAVY_TAILS))
         check_seasonal(self.seasonal)
         check_flag("occam", self.occam)
@@ -187,7 +203,7 @@ class DropoutVAR(Estimator[SeriesFit]):
         sizes, prior = self.hidden_layer_sizes, self.prior_keep
         arguments = {
             "n_series": len(names),
-            "lags": int(self.lags),
+            "lags": AUTO if is_auto else int(self.lags),
             "mask": self.mask,
             "occam": bool(self.occam),
             "n_exog": len(inputs),
@@ -198,14 +214,19 @@ class DropoutVAR(Estimator[SeriesFit]):
         }
         options = {name: getattr(self, name) for name in ("method", "progress", "max_steps")}
         options["seed"] = seed
-        form = self.transform, self.seasonal
+        form: tuple[Any, Any] = self.transform, self.seasonal
+        if not self.occam:  # Nothing then pays for itself, so nothing can be weighed.
+            kinds = ["none" if kind == AUTO else kind for kind in asked_kinds(form[0], names)]
+            form = kinds, None if self.seasonal == AUTO else self.seasonal
         return Fitter(names, inputs, *form, self.guide, self.device, arguments, options)
 
     def _adopt(self, fit: SeriesFit, model: Any, guide: Any) -> Self:
         self._record, self.model_, self.guide_ = fit, model, guide
         self.names_ = list(fit.system.units.names.labels)
-        self.period_ = fit.system.units.period if fit.system.units.period > 1 else None
-        self.trend_prob_, self.season_prob_ = term_probabilities(fit.system)
+        self.periods_, terms = list(fit.system.units.seasons), term_probabilities(fit.system)
+        self.period_ = round(self.periods_[0]) if self.periods_ else None
+        self.trend_prob_, self.season_prob_ = terms[0], np.fmax.reduce(terms[1:], initial=np.nan)
+        self.edge_strength_ = edge_strength(fit.findings)
         self.transforms_ = dict(zip(self.names_, fit.mixture.shares(), strict=True))
         self.__dict__.update({f"{name}_": value for name, value in fit.findings.items()})
         return self
@@ -216,13 +237,39 @@ class DropoutVAR(Estimator[SeriesFit]):
         Returns
         -------
         DataFrame
-            The likeliest first: "source", "target", "probability", the likeliest "lag", and the
-            "effect" of one unit of the source, summed over the lags.
+            The likeliest first: "source", "target", "probability", the likeliest "lag", the
+            "effect" of one unit of the source, summed over the lags, and the "strength", which
+            orders the probabilities above 0.99.
         """
         check_share("min_prob", min_prob)
         table = self._edge_table()
         listed = (table["source"] != table["target"]) & (table["probability"] >= min_prob)
         return table[listed].reset_index(drop=True)
+
+    def select(self, fdr: float = 0.1) -> pd.DataFrame:
+        """Return the rows of `edges` among which the expected share of false ones is at most `fdr`.
+
+        Each is also likelier to be real than not.
+        """
+        check_fraction("fdr", fdr)
+        table = self._edge_table()
+        is_chosen = selected_edges(self._fit_record.findings["edge_prob"], fdr).ravel()
+        return table[is_chosen[table.index]].reset_index(drop=True)
+
+    def links(self, min_prob: float = 0.5) -> pd.DataFrame:
+        """Return the pairs of series that are at least this likely to move together in a period.
+
+        An effect that acts faster than the rows are spaced shows here, and has no direction.
+
+        Returns
+        -------
+        DataFrame
+            The likeliest first: "first", "second", the "partial_correlation" of their shocks given
+            those of all other series, and the "probability" that it is not zero.
+        """
+        check_share("min_prob", min_prob)
+        table = self._fit_record.together.table(self._fit_record.system.units.names)
+        return table[table["probability"] >= min_prob].reset_index(drop=True)
 
     def drivers(self, name: Any) -> pd.DataFrame:
         """Return every source of one series, its own past included, as `edges` lists them."""
@@ -239,7 +286,7 @@ class DropoutVAR(Estimator[SeriesFit]):
 
     def _edge_table(self) -> pd.DataFrame:
         fit = self._selecting()
-        return edge_table(fit.system.units.names, fit.findings["keep_prob"], fit.findings["coefs"])
+        return edge_table(fit.system.units.names, fit.findings)
 
     def _selecting(self) -> SeriesFit:
         """Return the fit, unless it cannot say which edges matter."""
@@ -268,9 +315,9 @@ class DropoutVAR(Estimator[SeriesFit]):
             Levels to go on from; by default the last run of the fit. Where its last rows have
             gaps, those are simulated too, given the cells that are known.
         exog_future : array or DataFrame, shape (steps, n_exog), optional
-            Columns are matched by name, and rows by date if they have one.
+            Columns are matched by name, and rows by label if theirs are of the kind of the fit's.
         given : dict or DataFrame, optional
-            Future levels of some series, by name: step by step, or by date where they have dates.
+            Future levels of some series, by name: step by step, or by label as for `exog_future`.
             NaN, or a shorter list, leaves a step free. The paths are those in which these values
             come about by the usual shocks: this conditions, and does not intervene.
         exog_history : array or DataFrame, shape (time, n_exog), optional
@@ -369,8 +416,9 @@ class DropoutVAR(Estimator[SeriesFit]):
         """Return the posterior, the prior, both predictives and the data for ArviZ.
 
         The variables are "z" and "coefs", by lag, target and source, and "y", the transformed
-        series by time. `seasonal` adds the masks "z_terms" and the "season". Predictions and
-        log-likelihoods are one step ahead, given the real past, and of the first of `transforms_`.
+        series by time. `seasonal` adds the masks "z_terms", the "season" and any "long_season".
+        Predictions and log-likelihoods are one step ahead, given the real past, and of the first
+        of `transforms_`.
 
         Parameters
         ----------
@@ -394,9 +442,10 @@ class DropoutVAR(Estimator[SeriesFit]):
         exog_future: Any = None,
         given: Any = None,
         steps: int = 8,
+        fdr: float = 0.1,
         notes: Sequence[str] = (),
     ) -> None:
-        """Write a self-contained HTML page of edges, lags, seasons, forecasts and their accuracy.
+        """Write a self-contained HTML page of edges, links, seasons, forecasts and their accuracy.
 
         The accuracy comes from one refit, without the last periods.
 
@@ -410,6 +459,8 @@ class DropoutVAR(Estimator[SeriesFit]):
         given : dict or DataFrame, optional
             As for `forecast`.
         steps : int
+        fdr : float
+            As for `select`.
         notes : sequence of str
             More sentences on what was done to the data.
         """
@@ -418,10 +469,11 @@ class DropoutVAR(Estimator[SeriesFit]):
         from pyro_dropout._evaluation.series_page import page_results
 
         check_count("steps", steps)
+        check_fraction("fdr", fdr)
         fit, notes = self._fit_record, [notes] if isinstance(notes, str) else notes
         fitter = self._fitter(fit.system.units.names, fit.system.units.inputs, fit.seed)
         runs = fit.read(series, exog)
-        results = page_results(fit, runs, fitter, exog_future, given, steps, notes)
+        results = page_results(fit, runs, fitter, exog_future, given, steps, fdr, notes)
         write_series_report(results, path)
 
     def _get_state(self) -> dict[str, Any]:

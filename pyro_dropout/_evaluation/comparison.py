@@ -15,6 +15,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, indexable
 
 from pyro_dropout._core.checks import check_count
+from pyro_dropout._core.progress import advance, shown
 from pyro_dropout._core.protocols import Prepares
 from pyro_dropout._core.runtime import isolated
 from pyro_dropout._data.design import as_tensor
@@ -25,6 +26,7 @@ Rows = NDArray[np.intp]
 Fold = tuple[Rows, Rows]
 
 
+@shown("Comparing")
 def compare(
     models: Mapping[Any, Any],
     X: Any,
@@ -33,6 +35,7 @@ def compare(
     cv: Any = 5,
     groups: Any = None,
     offset: Any = None,
+    trials: Any = None,
     fit_options: Mapping[str, Any] | None = None,
     random_state: int = 0,
 ) -> pd.DataFrame:
@@ -50,7 +53,7 @@ def compare(
     groups : array, shape (n_rows,), optional
         Rows of one group, such as a patient, are held out together, and count as one
         observation in the standard errors.
-    offset : array, shape (n_rows,), optional
+    offset, trials : arrays, shape (n_rows,), optional
         Passed to each fit and each prediction, for counts.
     fit_options : dict, optional
         Keywords of `fit` for the functions, such as ``{"method": "score"}``.
@@ -78,7 +81,7 @@ def compare(
     """
     if not isinstance(models, Mapping) or not models:
         raise ValueError("models must be a dict from names to estimators or functions.")
-    X, y, groups, offset = indexable(X, y, groups, offset)
+    X, y, groups, offset, trials = indexable(X, y, groups, offset, trials)
     kinds = {name: _predicts_classes(name, model, y) for name, model in models.items()}
     if len({kind for kind in kinds.values() if kind is not None}) > 1:
         raise ValueError("Classifiers and regressors cannot be compared: their densities differ.")
@@ -91,9 +94,10 @@ def compare(
     options = {"seed": random_state, **(fit_options or {})}
     total, times = np.zeros((len(y), len(models))), np.zeros(len(y))
     for number, fold in enumerate(folds, start=1):
-        train, test = (Part(rows, X, y, offset=offset) for rows in fold)
+        train, test = (Part(rows, X, y, offset=offset, trials=trials) for rows in fold)
         np.add.at(times, fold[1], 1)
         for column, (name, model) in enumerate(models.items()):
+            advance(title=f"Fold {number} of {len(folds)}, {name}")
             try:
                 if _is_estimator(model):
                     density = _estimator_density(model, train, test)

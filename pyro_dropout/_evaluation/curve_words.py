@@ -85,7 +85,10 @@ def describe_pair(data: pd.DataFrame, added: np.ndarray) -> tuple[tuple[str, str
 def _states(column: pd.Series) -> np.ndarray:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.astype(str).to_numpy()
+    is_date = column.dtype.kind == "M"
     if column.nunique() <= 3:
-        return column.map("{:g}".format).to_numpy()
+        return column.map(("{:%Y-%m-%d}" if is_date else "{:g}").format).to_numpy()
     rank = column.rank(pct=True).to_numpy()
-    return np.select([rank < 1 / 3, rank > 2 / 3], ["low", "high"], "middling")
+    return np.select(
+        [rank < 1 / 3, rank > 2 / 3], ["early", "late"] if is_date else ["low", "high"], "middling"
+    )

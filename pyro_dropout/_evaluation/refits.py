@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
 
 from pyro_dropout._core.checks import check_count
+from pyro_dropout._core.progress import advance
 from pyro_dropout._data.design import as_tensor
 from pyro_dropout._data.scaling import weighted_quantile
 from pyro_dropout._evaluation.comparison import Fold, Part, make_folds
@@ -47,7 +47,6 @@ class Refitter(NamedTuple):
     cv: Any
     groups: Any
     seed: int
-    progress: bool | None = None
 
 
 def refit(fit: TableFit, data: UserData, refitter: Refitter, fdr: float) -> Refits:
@@ -61,8 +60,8 @@ def refit(fit: TableFit, data: UserData, refitter: Refitter, fdr: float) -> Refi
     predict = _predict_values if classes is None else _predict_classes
     predict = _predict_times if is_time else predict
     forecasts, keep_prob, chosen = [], [], []
-    quiet = None if refitter.progress is None else not refitter.progress
-    for train, test in tqdm(folds, "Refitting", disable=quiet, leave=False):
+    for number, (train, test) in enumerate(folds, start=1):
+        advance(title=f"Refit {number} of {len(folds)}")
         with warnings.catch_warnings():
             # The user has had the fit's warnings, and folds often lack a rare category.
             warnings.simplefilter("ignore", UserWarning)
@@ -78,7 +77,9 @@ def refit(fit: TableFit, data: UserData, refitter: Refitter, fdr: float) -> Refi
     held: ClassForecasts | SurvivalForecasts | list[ValueForecasts]
     if is_time:
         risks, gain = parts[0].T
-        held = SurvivalForecasts(y[:, 0], risks, gain, _times(data), parts[1], weight)
+        held = SurvivalForecasts(
+            y[:, 0], risks, gain, _times(data), parts[1], weight, **data.given_in(tested)
+        )
     elif classes is not None:
         held = ClassForecasts(y[:, 0], parts[0], parts[1], weight)
     else:
@@ -125,8 +126,10 @@ def _predict_times(fit: TableFit, data: UserData, train: Array, test: Array) -> 
     """Each row's risk and gain in log-density over the same hazard for all, and its curve."""
     part, y, weight = data.part(test), as_tensor(data.outcomes), as_tensor(data.weight[train, None])
     naive = fresh(fit.encoding.target.likelihood, 1).double()
-    naive.initialize(y[train], weight / weight.sum())
-    plain = naive.log_prob(y[test], 0 * y[test], naive.get_parameter("log_hazard").detach())
+    known, new = (naive.read_given(None, len(own), data.given_in(own)) for own in (train, test))
+    naive.initialize(y[train], weight / weight.sum(), None, **known)
+    log_hazard = naive.get_parameter("log_hazard").detach()
+    plain = naive.log_prob(y[test], 0 * y[test], log_hazard, *new.values())
     gain = fit.log_density(part.X, part.y, None) - plain[:, 0].numpy()
     return np.column_stack([risk(fit, part.X), gain]), survival_curves(fit, part.X, _times(data))[0]
 
@@ -135,17 +138,20 @@ def _predict_values(fit: TableFit, data: UserData, train: Array, test: Array) ->
     """The model's fields of `ValueForecasts`, then the naive ones, with targets on a last axis."""
     part, y, target = data.part(test), data.outcomes[test], fit.encoding.target
     offset = part.extra.get("offset")
-    mean = fit.mean(part.X, offset)
+    mean = fit.mean(part.X, offset, **(given := data.given_in(test)))
 
     # Whether an interval holds y is far cheaper to find than its ends, so widths are sampled.
-    x, shift = fit.rows(part.X, offset)
+    x, shift = fit.rows(part.X, offset, **given)
     up_to = below = fit.mixture.cdf(x, target.units.apply(y), shift)
-    if target.is_count:
-        below = np.where(y > 0, fit.mixture.cdf(x, np.maximum(y - 1.0, 0), shift), 0)
+    if target.is_count or target.likelihood.upper:
+        less = np.maximum(y - 1.0, 0) if target.is_count else y * (1 - 1e-12)
+        below = np.where(y > 0, fit.mixture.cdf(x, less, shift), 0)
     inside = (up_to >= _TAILS[:, 0, None, None]) & (below < _TAILS[:, 1, None, None])
     width, every = np.full(y.shape, np.nan), slice(None, None, -(-len(y) // MOST_WIDTHS))
     some = data.part(test[every])
-    lower, upper = fit.interval(some.X, QUOTED_LEVEL, some.extra.get("offset"))
+    lower, upper = fit.interval(
+        some.X, QUOTED_LEVEL, some.extra.get("offset"), **data.given_in(test[every])
+    )
     width[every] = upper - lower
     return mean, inside, width, *_guess_values(data, train, test, target.likelihood.link == "log")
 
@@ -154,6 +160,8 @@ def _guess_values(data: UserData, train: Array, test: Array, is_logged: bool) ->
     """Ignore the inputs, but not the offset: under the log link, a rate times the exposure."""
     offset = np.zeros((len(data.weight), 1)) if data.offset is None else data.offset[:, None]
     exposure, shift = (np.exp(offset), 0 * offset) if is_logged else (1 + 0 * offset, offset)
+    if "trials" in data.given:
+        exposure, shift = data.given["trials"][:, None].clip(min=1), 0 * offset
     weight, rates = data.weight[train], (data.outcomes - shift) / exposure
     ends = np.stack([weighted_quantile(rate, weight, _TAILS) for rate in rates[train].T], axis=-1)
     lower, upper = ends[:, 0, None], ends[:, 1, None]

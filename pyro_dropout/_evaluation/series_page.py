@@ -1,34 +1,34 @@
 """What a fitted VAR puts on its report."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.exceptions import ConvergenceWarning
 
-from pyro_dropout._core.notices import Notices
+from pyro_dropout._core.notices import Notices, held_back
 from pyro_dropout._core.runtime import isolated
 from pyro_dropout._evaluation.report.page import Training
 from pyro_dropout._evaluation.report.series import (
-    LIKELY,
     MOST_RESPONSES,
     TAILS,
     SeriesResults,
     against_naive,
-    ranked_edges,
 )
+from pyro_dropout._gaussian.findings import control_fdr
 from pyro_dropout._series.conditions import read_given
-from pyro_dropout._series.findings import season_draws, term_probabilities
+from pyro_dropout._series.findings import (
+    edge_table,
+    season_draws,
+    selected_edges,
+    term_probabilities,
+)
 from pyro_dropout._series.fitted import NUM_PATHS, SeriesFit
 from pyro_dropout._series.fitter import Fitter
 from pyro_dropout._series.mixture import Origin
-from pyro_dropout._series.reading import Run
-from pyro_dropout._series.seasons import place_names
-from pyro_dropout._variational.draws import draw_in_passes, join
+from pyro_dropout._series.reading import Columns, Run
 
 #: Draws behind each response and each held-out forecast on the page.
 DRAWS = 500
@@ -43,18 +43,24 @@ def page_results(
     exog: Any,
     given: Any,
     steps: int,
+    fdr: float,
     notes: Sequence[str],
 ) -> SeriesResults:
     """`exog` holds the future inputs, and `fitter` refits for the test on the last periods."""
     model, units, found, last = fit.system.model, fit.system.units, fit.findings, runs[-1]
     paths: Any = "Forecasts need the future values of the exogenous inputs (exog_future)."
+    notices = Notices()
     if exog is not None or not len(units.inputs):
-        paths = fit.forecast(last, steps, exog, given, NUM_PATHS, fit.seed, Notices()).paths
+        paths = fit.forecast(last, steps, exog, given, NUM_PATHS, fit.seed, notices).paths
     index = last.calendar.after(steps)
     cells, names = read_given(given, units.names, index), list(map(str, units.names.labels))
     conditioned = () if cells is None else np.flatnonzero(~np.isnan(cells).all(0))
-    ranked = [] if fit.refusal else ranked_edges(found["edge_prob"])[:MOST_RESPONSES]
-    edges = [edge for edge in ranked if found["edge_prob"][edge] > LIKELY]
+    positions = Columns(list(range(len(names))), False)
+    table, links = edge_table(positions, found), fit.together.table(positions)
+    table["selected"] = selected_edges(found["edge_prob"], fdr).ravel()[table.index]
+    strongest = table[table["selected"]].head(0 if fit.refusal else MOST_RESPONSES)
+    edges = list(zip(strongest["target"], strongest["source"], strict=True))
+    told = dict.fromkeys([*notes, *found["notices"], *notices.texts()])
     drawn: Any = edges and fit.system.responses(last, steps, None, DRAWS, fit.seed).numpy()
     return SeriesResults(
         model="neural vector autoregression" if model.layers else "vector autoregression",
@@ -62,41 +68,44 @@ def page_results(
         n_rows=sum(len(run.levels) for run in runs),
         lags=model.lags,
         edge_prob=fit.refusal or found["edge_prob"],
+        edges=table[table["source"] != table["target"]],
+        links=links.iloc[control_fdr(links["probability"].to_numpy(), fdr)],
+        fdr=fdr,
         lag_prob=fit.refusal or found["lag_prob"],
         paths=paths,
         index=index,
         backtest=_backtest(fit, runs, names, fitter, steps),
         training=Training([found["losses"]], found["converged"]),
         responses={(target, source): drawn[:, :, target, source] for target, source in edges},
-        seasons=_seasons(fit, last, names) if units.period > 1 else (),
+        seasons=_seasons(fit, last, names),
         given=[names[i] for i in conditioned],
         cautions=[fit.instability] if fit.instability else [],
-        notes=[*notes, *(notice for notice in found["notices"] if notice != fit.instability)],
+        notes=[text for text in told if text != fit.instability],
     )
 
 
-def _seasons(fit: SeriesFit, run: Run, names: list[str]) -> list[dict[str, Any]]:
-    """A row for each series that was offered a season, the likeliest first."""
-    system, model, units = fit.system, fit.system.model, fit.system.units
+def _seasons(fit: SeriesFit, run: Run, names: list[str]) -> list[list[dict[str, Any]]]:
+    """For each season, a row for each series that was offered it, the likeliest first."""
+    system, logged, found = fit.system, fit.system.units.transforms.logged, []
     with isolated(fit.seed), torch.no_grad():
-        call = model.prepare(model.linear.weight.new_zeros(1, model.n_features))
-        sites = join(draw_in_passes(model, system.guide, ["y"], call, DRAWS, True)).latent
-    draws, logged = season_draws(system, sites), units.transforms.logged
-    draws[..., logged] = 100 * np.expm1(draws[..., logged])
-    mean = draws.mean(0)
-    places, prob = place_names(run, units.period), term_probabilities(system)[1]
-    return [
-        {
-            "name": names[i],
-            "prob": prob[i],
-            "places": places,
-            "draws": draws[..., i],
-            "unit": "%" if logged[i] else "",
-            "ends": [(places[k], mean[k, i]) for k in mean[:, i].argsort()[[-1, 0]]],
-        }
-        for i in np.argsort(-prob.round(2), kind="stable")
-        if not np.isnan(prob[i])
-    ]
+        seasons = season_draws(system, system.sites(DRAWS), run) if system.units.seasons else ()
+    for prob, (places, draws) in zip(term_probabilities(system)[1:], seasons, strict=True):
+        draws[..., logged] = 100 * np.expm1(draws[..., logged])
+        mean = draws.mean(0)
+        rows = [
+            {
+                "name": names[i],
+                "prob": prob[i],
+                "places": places,
+                "draws": draws[..., i],
+                "unit": "%" if logged[i] else "",
+                "ends": [(places[k], mean[k, i]) for k in mean[:, i].argsort()[[-1, 0]]],
+            }
+            for i in np.argsort(-prob.round(2), kind="stable")
+            if not np.isnan(prob[i])
+        ]
+        found += [rows] if rows else []
+    return found
 
 
 def _backtest(
@@ -115,8 +124,7 @@ def _backtest(
     starts = range(split, split + held)
     origins = [Origin(last.rows(slice(row)), exog[row : row + steps]) for row in starts]
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)
+        with held_back():
             refit = fitter.fit([*runs[:-1], origins[0].run], Notices())[0]
         paths = refit.mixture.paths(origins, DRAWS, fit.seed)
     except ValueError as error:
@@ -126,7 +134,8 @@ def _backtest(
     forecasts = np.stack([first.mean(0), *np.quantile(first, TAILS, axis=0)])
     naives = [known.ffill().to_numpy()[split - 1 : -1], known[:split].mean().to_numpy()]
     scores = against_naive(names, last.levels[split:], forecasts, naives, 2)
-    rolling = steps * units.period > 1 and _rolling(known, names, starts, paths, units.period)
+    period = round(units.seasons[0]) if units.seasons else 1
+    rolling = steps * period > 1 and _rolling(known, names, starts, paths, period)
     return {"periods": held, "rolling": rolling, **scores}
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyro_dropout._encoding.columns import as_table
+from pyro_dropout._data.cells import as_days
 from pyro_dropout._evaluation.curve_words import describe_curve, describe_pair
 from pyro_dropout._regression.curves import reading
 from pyro_dropout._regression.fitted import TableFit
@@ -41,12 +41,13 @@ def likely_shapes(
         data = pd.DataFrame({j: columns.shown(j, own) for j, own in zip(key, values, strict=True)})
         table, own = table.iloc[k :: len(sizes[key])], added[key][:, k]
         if len(key) == 1:
-            inner = table[table["value"].between(*np.quantile(values, [_TAIL, 1 - _TAIL]))]
-            inner = inner if len(inner) > 2 else table
-            dates = None
-            if key[0] in columns.times and isinstance(frame := as_table(X), pd.DataFrame):
-                dates = columns.align(frame, fit.owner).iloc[:, key[0]].set_axis(values[0]).dropna()
-            words: Any = describe_curve(inner["value"].values, inner["effect"].values, dates)
+            along = table["value"].to_numpy()
+            days = as_days(table["value"]) if key[0] in columns.dates else along
+            low, high = np.quantile(values, [_TAIL, 1 - _TAIL])
+            inner = (low <= days) & (days <= high)
+            inner |= inner.sum() <= 2
+            dates = data[key[0]].set_axis(values[0]) if key[0] in columns.dates else None
+            words: Any = describe_curve(days[inner], table["effect"].to_numpy()[inner], dates)
         else:
             words = describe_pair(data, own)
         found.append(

@@ -1,13 +1,14 @@
 """A table estimator's draws, in the user's units and under the user's names."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import pandas as pd
 
 from pyro_dropout._data.design import as_tensor
 from pyro_dropout._encoding.columns import as_table
+from pyro_dropout._encoding.groupings import Grouping
 from pyro_dropout._encoding.rows import per_row, read_weights
 from pyro_dropout._evaluation.comparison import Part
 from pyro_dropout._gaussian.findings import any_kept
@@ -29,9 +30,12 @@ class UserData(NamedTuple):
     outcomes: np.ndarray
     sample_weight: np.ndarray | None
     offset: np.ndarray | None
+    given: dict[str, np.ndarray]
 
     @classmethod
-    def read(cls, fit: TableFit, X: Any, y: Any, sample_weight: Any, offset: Any) -> Self:
+    def read(
+        cls, fit: TableFit, X: Any, y: Any, sample_weight: Any, offset: Any, trials: Any = None
+    ) -> Self:
         X, target = as_table(X), fit.encoding.target
         size = X.shape[0]
         weight = read_weights(sample_weight, size)
@@ -45,14 +49,19 @@ class UserData(NamedTuple):
         if target.likelihood.discrete:
             outcomes = outcomes.astype(np.int64)
         offset = None if offset is None else per_row("offset", offset, size)
-        return cls(X, y, outcomes, None if sample_weight is None else weight, offset)
+        given = fit.encoding.given(X, y, 1.0 * outcomes, trials)
+        return cls(X, y, outcomes, None if sample_weight is None else weight, offset, given)
 
     @property
     def weight(self) -> np.ndarray:
         return np.ones(len(self.outcomes)) if self.sample_weight is None else self.sample_weight
 
     def part(self, rows: np.ndarray) -> Part:
-        return Part(rows, self.X, self.y, sample_weight=self.sample_weight, offset=self.offset)
+        extra = {"sample_weight": self.sample_weight, "offset": self.offset}
+        return Part(rows, self.X, self.y, **extra, trials=self.given.get("trials"))
+
+    def given_in(self, rows: np.ndarray) -> dict[str, Any]:
+        return {name: own[rows] for name, own in self.given.items()}
 
 
 def simulate(
@@ -67,22 +76,33 @@ def simulate(
 ) -> dict[str, np.ndarray]:
     """Return the draws of `draw_mixture` for these rows, with "y" in the user's units."""
     part, target = data.part(rows), fit.encoding.target
-    x, offset = fit.rows(part.X, part.extra.get("offset"), as_new=prior)
-    y = as_tensor(target.to_model(data.outcomes[rows])).to(x.device)
     n_fitted = None if held_out else float(data.weight.sum())
     mixture = (
         Mixture([replace(fit.lead, weight=1)]) if prior and fit.lead.is_linear else fit.mixture
     )
-    draws = draw_mixture(mixture, (x, y, offset), count, rng, prior=prior, n_fitted=n_fitted)
+    seed, draws = rng.integers(2**62), dict[str, np.ndarray]()
+    spells = fit.spells(data.outcomes[rows], data.given_in(rows))
+    for salt, (own, y, given) in enumerate(spells):
+        x, offset = own.rows(part.X, part.extra.get("offset"), as_new=prior, **given)
+        taken = x, as_tensor(target.to_model(y)).to(x.device), offset
+        options: Any = {"prior": prior, "n_fitted": n_fitted, "salt": salt}
+        found = draw_mixture(mixture, taken, count, np.random.default_rng(seed), **options)
+        if draws:  # A time stands if it came before this period.
+            cut = cast(Any, target.likelihood).cuts[salt - 1]
+            found["y"] = np.where(draws["y"] <= cut, draws["y"], found["y"])
+        if draws and not prior:
+            found["log_likelihood"] += draws["log_likelihood"]
+        draws = found
     draws["y"] *= target.units.scale
     draws["y"] += target.units.centre
+    np.maximum(draws["y"], fit.floor, out=draws["y"])
     return draws
 
 
 def to_arviz(fit: TableFit, data: UserData, count: int, held_out: bool, seed: int) -> Any:
     if (sampled := fit.selection.sampled) is not None:  # One model, so that all is joint.
         alone = [replace(fit.lead, weight=0), replace(fit.members[1], weight=1)]
-        fit = replace(fit, members=alone, shift=None)
+        fit = replace(fit, members=alone, shift=None if fit.dense_weight else fit.shift)
     encoding, target = fit.encoding, fit.encoding.target
     rows, rng = np.flatnonzero(data.weight), np.random.default_rng(seed)
     _check_size(fit, len(rows), count)
@@ -185,14 +205,19 @@ def _random_effects(fit: TableFit, draws: Any) -> dict[str, tuple[np.ndarray, pd
     if fit.random is None:
         return {}
     columns, target, found = fit.encoding.columns, fit.encoding.target, {}
-    for grouping, span in zip(fit.encoding.groupings, fit.random.over(None).spans, strict=True):
-        name, size = grouping.name(columns).replace(" / ", "_"), 1 + len(grouping.slopes)
-        names = [
-            f"random_{name}",
-            *(f"random_{columns.texts[j]}_by_{name}" for j in grouping.slopes),
-        ]
-        axis = pd.Index(grouping.levels.tolist(), name=f"{name}_level")
-        for place, scale in enumerate([1, *grouping.scaling.scale]):
+    for shared, span in zip(fit.encoding.shared, fit.random.spans, strict=True):
+        name = shared.name(columns)
+        name, names, scales = name.replace(" / ", "_"), [], [1.0]
+        if isinstance(shared, Grouping):
+            names = [
+                f"random_{name}",
+                *(f"random_{columns.texts[j]}_by_{name}" for j in shared.slopes),
+            ]
+            scales += shared.scaling.scale.tolist()
+        else:
+            names = [name := name.replace(" ", "_")]
+        axis, size = pd.Index(shared.labels(), name=f"{name}_level"), len(names)
+        for place, scale in enumerate(scales):
             own = draws[:, span][:, place::size][:, : len(axis)] * target.units.scale / scale
             found[names[place]] = own if own.shape[-1] > 1 else own[..., 0], axis
     return found

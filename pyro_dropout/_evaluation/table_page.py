@@ -6,17 +6,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
+from pyro_dropout._core.notices import held_back
 from pyro_dropout._data.design import as_tensor
+from pyro_dropout._data.scaling import dense
+from pyro_dropout._encoding.columns import as_table
 from pyro_dropout._encoding.encoding import ALWAYS, CLUSTER
 from pyro_dropout._evaluation.refits import Refitter, refit
 from pyro_dropout._evaluation.report.page import Training
-from pyro_dropout._evaluation.report.table import Choice, TableResults
+from pyro_dropout._evaluation.report.table import MOST_LISTED, Choice, TableResults
 from pyro_dropout._evaluation.table_curves import likely_shapes
 from pyro_dropout._evaluation.table_draws import UserData, simulate
 from pyro_dropout._regression import findings
 from pyro_dropout._regression.fitted import TableFit
 from pyro_dropout._regression.member import Guided
+from pyro_dropout._regression.structure.words import structure
 
 LEVEL = 0.95
 SIMULATIONS = 300
@@ -38,10 +43,15 @@ def page_results(
     title, is_time = target.likelihood.title, target.likelihood.outcome == "time"
     if fit.sizes is not None:
         title = f"{title.replace('linear ', '')} with curves"
+    if fit.encoding.columns.changes:
+        title = title.replace("proportional hazards", "hazards with effects that may change")
     if not fit.mixture.is_linear:
         widths = " and ".join(map(str, fit.lead.model.hidden_layer_sizes))
         title = f"neural network with {widths} hidden units"
     outcome = target.names[0] if len(target.names) == 1 else "outcome"
+    added = structure(fit)
+    if (added["part"] == "drift").any() and isinstance(refitter.cv, int) and groups is None:
+        notes = [*notes, "Rows were held out at random, so the scores are not those of forecasts."]
     losses = [
         m.posterior.losses for m in fit.members if isinstance(m, Guided) and m.posterior.losses
     ]
@@ -52,7 +62,7 @@ def page_results(
         n_rows=int(np.count_nonzero(data.weight)),
         keep_prob=pd.Series(fit.keep_prob, fit.encoding.columns.texts),
         selection=fit.refusal or _choice(fit, fdr),
-        effects=_effects(fit, data),
+        effects=_effects(fit, data, checked),
         effect_level=LEVEL,
         effect_unit=target.likelihood.effect.format(target=outcome, event=classes and classes[-1]),
         ratio=target.likelihood.ratio,
@@ -63,6 +73,7 @@ def page_results(
         counts=target.is_count,
         shapes=None if fit.sizes is None else _shapes(fit, data, checked),
         cautions=fit.cautions,
+        added=added["reason"][~added["part"].isin(["curve", "pair"])].tolist(),
         spreads=findings.spreads(fit).to_dict("records"),
         n_events=int((data.outcomes[data.weight > 0] > 0).sum()) if is_time else None,
         notes=[*notes, *findings.notices(fit), *_per_row_notes(data, groups)],
@@ -94,7 +105,7 @@ def _choice(fit: TableFit, fdr: float) -> Choice:
     return Choice(fdr, chosen.tolist(), LEVEL, sets, kept.tolist(), is_dense, models)
 
 
-def _effects(fit: TableFit, data: UserData) -> pd.DataFrame | str:
+def _effects(fit: TableFit, data: UserData, checked: np.ndarray) -> pd.DataFrame | str:
     if not fit.mixture.is_linear:
         return "A network has no single effect for an input."
     if fit.refusal:
@@ -107,6 +118,8 @@ def _effects(fit: TableFit, data: UserData) -> pd.DataFrame | str:
         as_tensor(1.0 * (data.weight > 0)),
     )
     sums = x.transpose_times(counted[:, None]).numpy()[: len(used), 0]
+    for span, share in used.categories:
+        sums[span] -= share / (1 + share * len(sums[span])) * sums[span].sum()
     rows, deviation = np.zeros((2, size))
     rows[used.index] = sums * used.scaling.scale + float(counted.sum()) * used.scaling.centre
     deviation[used.index] = used.deviation
@@ -114,9 +127,36 @@ def _effects(fit: TableFit, data: UserData) -> pd.DataFrame | str:
     moves = abs(fit.coefficients()[0] * deviation).T / fit.encoding.target.units.scale
     table["moves"] = moves.ravel()[places]
     table["rows"] = rows.round().astype(int)[places // moves.shape[1]]
+    if moves.shape[1] == 1:
+        table = _with_steps(fit, table, places, data.part(checked))
     table = table[fit.encoding.input_mask[table["input"]] != CLUSTER].copy()
     if "output" in table:
         table["term"] += " \N{RIGHTWARDS ARROW} " + table["output"].astype(str)
+    return table
+
+
+def _with_steps(fit: TableFit, table: pd.DataFrame, places: np.ndarray, part: Any) -> pd.DataFrame:
+    """Make the typical change of a two-valued number its step, and give changes in points."""
+    columns, target = fit.encoding.columns, fit.encoding.target
+    shown = table.index[np.argsort(-fit.keep_prob[table["input"]], kind="stable")[:MOST_LISTED]]
+    terms = columns.expand(columns.numbers(columns.align(as_table(part.X), fit.owner)))
+    values = pd.DataFrame(dense(terms[:, places[shown]]), columns=shown)
+    switches = shown[(values.nunique() == 2) & (table["kind"][shown] == "number")]
+    table.loc[switches, "kind"] = "switch"
+    table.loc[switches, "spread"] = (values.max() - values.min())[switches]
+    if target.likelihood.ratio != "odds" or target.classes is None or len(target.classes) != 2:
+        return table
+    with held_back():
+        log_odds = np.diff(fit.class_log_prob(part.X))
+    own, slopes = table.loc[shown], fit.coefficients()[0][0, places[shown]]
+    is_number = (own["kind"] == "number").to_numpy()
+    # A level is set against its baseline, and a number moves by half of its step either way.
+    present = ((values - values.min()) * slopes).T.groupby([own["input"], own["kind"]])
+    start = log_odds - ~is_number * present.transform("sum").T.to_numpy()
+    for name, end in {"points": "effect", "points_lower": "lower", "points_upper": "upper"}.items():
+        step = (own[end] * own["spread"]).to_numpy()
+        low = start - is_number * step / 2
+        table.loc[shown, name] = 100 * (expit(low + step) - expit(low)).mean(0)
     return table
 
 

@@ -1,14 +1,17 @@
 """Several chains on one regression, run until their Monte Carlo error is small."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
+import torch
 from scipy.linalg import lapack
 
 from pyro_dropout._core.notices import warn
-from pyro_dropout._gaussian.state import MOVES, Regression, State, Totals
+from pyro_dropout._core.progress import advance, shown
+from pyro_dropout._gaussian.state import Regression, State, Totals
 
 #: Each chain runs in so many batches, whose spread gives the standard error.
 BATCHES = 4
@@ -47,7 +50,13 @@ class Chains:
     masks: np.ndarray  # (chains, draws, m)
     weights: np.ndarray  # (chains, draws, c, k)
 
+    def times(self, unit: np.ndarray) -> Self:
+        """Multiply each column's weights."""
+        names = ("effect", "effect_scale", "mean", "weights") * bool((unit != 1).any())
+        return replace(self, **{name: getattr(self, name) * unit[:, None] for name in names})
 
+
+@shown("Sampling")
 def run_chains(
     regression: Regression,
     variance: np.ndarray,
@@ -156,12 +165,17 @@ def _pool_copies(r: Regression, chains: Chains) -> Chains:
     return chains
 
 
+class Disagreement(UserWarning):
+    """The chains have not found one posterior."""
+
+
 def flag_disagreement(chains: Chains) -> None:
     if (gap := chains.gap.max(initial=0)) > DISAGREEMENT:
         warn(
             f"The sampler's chains disagree: one keep probability differs by {gap:.2f} between "
             "them. Several sets of inputs explain the data, and their shares are uncertain. "
-            "keep_prob_se shows which probabilities this affects."
+            "keep_prob_se shows which probabilities this affects.",
+            Disagreement,
         )
 
 
@@ -178,13 +192,12 @@ def _start(regression: Regression, variance: np.ndarray, z: np.ndarray, room: in
     shapes = [(k, room, room), (k, room), (k, c), (k, c), k, (k, c), k, (3, k, c)]
     work = np.zeros((3, max(c + 1, regression.widths.shape[1]))), np.zeros((room + 1, room + 1))
     state = State._make([z.copy(), variance.copy(), *whole, *map(np.zeros, shapes), *work])
-    state.noise[:] = 1
+    state.noise[:], state.size[0] = 1, -1
     if regression.loose.any():
         sizes = np.diff(regression.starts)
         kept = np.flatnonzero(np.append(np.ones(regression.starts[0]), z.repeat(sizes)))
         precision = regression.information[:, kept[:, None], kept] + np.diag(1 / variance[kept])
         state.drawn[:, kept] = np.linalg.solve(precision, regression.score[:, kept, None])[..., 0]
-    _kernel().rebuild(regression, state)
     return state
 
 
@@ -196,14 +209,32 @@ def _run(
     masks = np.zeros((len(states), batches, kept, m), dtype=bool)
     weights = np.zeros((len(states), batches, kept, k, c))
     prob = np.zeros((len(states), batches, m))
-    moments, mean, noise = np.zeros((2, k, c)), np.zeros((k, c)), np.zeros(k)
-    for at in np.ndindex(len(states), batches):
-        state = states[at[0]]
-        uniforms = rng.random((sweeps, 2 * m + 2 * MOVES + r.slab.max(initial=-1) + 1))
-        normals = rng.standard_normal((sweeps, k, len(state.kept) + 2 * r.loose.sum()))
-        chi2 = rng.chisquare(max(r.dof, 1), (sweeps, k))
-        totals = Totals(prob[at], moments, mean, noise)
-        _kernel().sweep(r, state, totals, uniforms, normals, chi2, masks[at], weights[at])
+    sums = [np.zeros((len(states), *shape)) for shape in [(2, k, c), (k, c), (k,)]]
+    sweep, n_uniforms = _kernel().sweep, 2 * (m + _kernel().MOVES) + r.slab.max(initial=-1) + 1
+
+    def drawn() -> tuple[np.ndarray, ...]:
+        return (
+            rng.random((sweeps, n_uniforms)),
+            rng.standard_normal((sweeps, k, len(states[0].kept) + 2 * r.loose.sum())),
+            rng.chisquare(max(r.dof, 1), (sweeps, k)),
+        )
+
+    def run_chain(chain: int, numbers: list[tuple[np.ndarray, ...]]) -> None:
+        for batch, own in enumerate(numbers):
+            totals = Totals(prob[chain, batch], *(total[chain] for total in sums))
+            sweep(r, states[chain], totals, *own, masks[chain, batch], weights[chain, batch])
+            advance("sampling")
+
+    # Each chain has its own numbers and totals, so the count of threads changes no result.
+    with ThreadPoolExecutor(threads := torch.get_num_threads()) as pool:
+        for first in range(0, len(states), threads):
+            group = range(len(states))[first : first + threads]
+            own, *rest = [(chain, [drawn() for _ in range(batches)]) for chain in group]
+            others = [pool.submit(run_chain, *job) for job in rest]
+            run_chain(*own)
+            for other in others:
+                other.result()
+    moments, mean, noise = (total.sum(0) for total in sums)
     count, prob = len(states) * batches * sweeps, prob / sweeps
     keep_prob, by_chain = prob.mean((0, 1)), prob.mean(1)
     # Batches of chains that disagree are not independent, and only the chains' spread shows it.

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
+import scipy.sparse
 import torch
 from scipy.linalg import blas
 from torch import Tensor
@@ -72,6 +73,9 @@ class Outcome(Protocol):
     def bounded(self, point: Point) -> Point:
         """Return the nearest predictor at which no one row's mean is absurd."""
 
+    def overshoot(self, mean: np.ndarray) -> np.ndarray:
+        """Return by how much each output's level makes the predicted total absurd, or else 0."""
+
     def most_doubt(self, point: Point) -> float:
         """Return how much of a predictor's variance the predictions can bear, from 0 to 1."""
 
@@ -80,6 +84,9 @@ class Outcome(Protocol):
 
     def scaled(self, noise: np.ndarray) -> Self:
         """Return the same with a Normal's scale multiplied by this."""
+
+    def with_noise(self, noise: np.ndarray) -> Self:
+        """Do the same to the likelihood's own parameters too, which is slower."""
 
     def rows(self, index: Any) -> Self: ...
 
@@ -117,7 +124,7 @@ class Expansion:
     slope: Any = None
     curvature: Any = None
     own: tuple[np.ndarray, ...] = ()
-    #: The last X'WX. It serves again while the rows' curvatures change only by a common factor.
+    #: The last X'WX, after its columns and W. It serves while W changes by a common factor alone.
     _last: list[np.ndarray] = field(default_factory=list)
 
     def at(self, point: Point, rate: float = 1.0) -> Self:
@@ -149,10 +156,15 @@ class Expansion:
         narrow = replace(self, latent=self.latent and self.latent.rows(rows), **changes)
         return narrow.over(DenseDesign(x)).at(Point(*(part[rows] for part in self.point)))
 
-    def over(self, x: Design) -> Self:
-        """Return a `narrowed` regression with other columns."""
-        zeros = np.zeros((x.shape[1] + 1, self.fitted.shape[1]))
-        return replace(self, x=x, weights=zeros, weight_var=zeros[1:], holds_own=True, _last=[])
+    def over(self, x: Design, moved: np.ndarray | None = None) -> Self:
+        """Return a `narrowed` regression with other columns.
+
+        The present ones have `moved` to these places, or to -1, and their products then serve on.
+        """
+        zeros, last = np.zeros((x.shape[1] + 1, self.fitted.shape[1])), []
+        if moved is not None and self._last:
+            last = [np.append(moved, -1)[self._last[0]], *self._last[1:]]
+        return replace(self, x=x, weights=zeros, weight_var=zeros[1:], holds_own=True, _last=last)
 
     @property
     def is_exact(self) -> bool:
@@ -193,20 +205,26 @@ class Expansion:
         noise = Nuisance.of_noise(*self.own, has_bias=self.has_bias)
         return [found[0].beside(noise, latent.z) if latent else noise]
 
-    def crossed(self, rows: Any, columns: np.ndarray) -> np.ndarray:
-        """Return ``rows.T @ X[:, columns]`` in double precision. The rows may be sparse."""
-        index = self.tensor(columns)
-
-        def of_part(span: slice, part: Design) -> Tensor:
-            return torch.from_numpy(rows[span].T @ array(part.columns(index)))
-
-        return self.x.total(of_part, len(columns)).numpy()
+    def crossed(self, columns: np.ndarray, *every: Any) -> list[np.ndarray]:
+        """Return ``rows.T @ X[:, columns]`` in double precision, for dense or sparse rows."""
+        totals = [np.zeros((rows.shape[1], len(columns))) for rows in every]
+        is_sparse = any(map(scipy.sparse.issparse, every))  # SciPy would copy one stored by column.
+        layout = torch.contiguous_format if is_sparse else torch.preserve_format
+        for span, part in self.x.parts(len(columns)):
+            taken = part.columns(self.tensor(columns))
+            double = torch.empty_like(taken, dtype=torch.float64, memory_format=layout)
+            values = array(double.copy_(taken))
+            for rows, total in zip(every, totals, strict=True):
+                own = rows[span]  # Of a drift's many levels, it has few.
+                seen = np.unique(own.indices) if scipy.sparse.issparse(own) else slice(None)
+                total[seen] += own[:, seen].T @ values
+        return [self.x.workers.sum(torch.from_numpy(total)).numpy() for total in totals]
 
     def leans(self, columns: np.ndarray) -> np.ndarray:
         """Return how the latent effects move with some weights and the intercept."""
         assert self.latent is not None
         found = [
-            own.solve(np.column_stack([self.crossed(own.cross, columns), own.cross.sum(0)]))
+            own.solve(np.column_stack([*self.crossed(columns, own.cross), own.cross.sum(0)]))
             for own in self.nuisances
         ]
         return -np.stack(found)[:, : self.latent.z.shape[1]]
@@ -214,7 +232,7 @@ class Expansion:
     @cached_property
     def alone(self) -> tuple[np.ndarray, np.ndarray]:
         """Each column's score and information, ``(p, k)``, with all weights as they are."""
-        centre, score = self._first_order
+        centre, score = self._about_means(self.products(np.hstack(self._left)))
         squares = self.products(self.curvature, squared=True)
         return score, (squares - centre**2 * self._left[0].sum(0)).clip(min=0)
 
@@ -224,16 +242,17 @@ class Expansion:
         totals, weight = self._left[0].sum(0), self.weights[columns].T
         information = np.empty((len(totals), len(columns), len(columns)))
         # In single precision, these means would leave dependent columns a negative information.
-        centre = self.crossed(self._left[0], columns) * self._level_var[:, None]
-        score = self._first_order[1][columns].T
+        crosses = (own.cross for own in self.nuisances)
+        sums, *between = self.crossed(columns, np.hstack(self._left), *crosses)
+        centre, score = (own.T for own in self._about_means(sums.T))
         for k, whole in enumerate(self.curvature.sum(0)):
             np.multiply(whole, self._gram(columns, self.curvature[:, k] / whole), information[k])
             if len(columns):
                 blas.dger(-totals[k], centre[k], centre[k], a=information[k].T, overwrite_a=True)
         error = (self.slope**2 / self.curvature.clip(min=1e-300)).sum(0)
         for k, nuisance in enumerate(self.nuisances):
-            between = self.crossed(nuisance.cross, columns)
-            information[k] -= between.T @ nuisance.solve(between)
+            left, right = nuisance.factor.halves(between.pop(0))
+            information[k] -= left.T @ right
             error[k] -= nuisance.slope @ nuisance.solve(nuisance.slope)
         at_zero = score + np.einsum("kab,kb->ka", information, weight)
         level_var = self._level_var
@@ -305,14 +324,22 @@ class Expansion:
         return torch.tensor(values, device=self.x.device)
 
     def _gram(self, columns: np.ndarray, shape: np.ndarray) -> np.ndarray:
-        last = self._last
-        if last and np.isin(columns, last[0]).all() and np.allclose(last[1], shape, 1e-12, 0):
-            order = np.argsort(last[0])
-            places = order[np.searchsorted(last[0], columns, sorter=order)]
-            return last[2].take(places, 0).take(places, 1)
-        last.clear()
-        last += columns, shape, array(self.x.gram(self.tensor(columns), self.tensor(shape)))
-        return last[2]
+        last, places = self._last, np.full(self.x.shape[1] + 1, -1)
+        if last and np.allclose(last[1], shape, 1e-12, 0):
+            places[last[0]] = np.arange(len(last[0]))
+        new = np.flatnonzero((places := places[columns]) < 0)
+        index, weight = self.tensor(columns), self.tensor(shape)
+        if 2 * len(new) >= len(columns):
+            last.clear()
+            gram = array(self.x.gram(index, weight))
+        else:
+            gram = last[2].take(places, 0).take(places, 1)
+            if not len(new):
+                return gram
+            gram[new] = array(self.x.gram(index, weight, self.tensor(new)))
+            gram[:, new] = gram[new].T
+        last[:] = columns, shape, gram
+        return gram
 
     @cached_property
     def _left(self) -> tuple[np.ndarray, np.ndarray]:
@@ -329,10 +356,9 @@ class Expansion:
         totals = self._left[0].sum(0)
         return 1 / totals if self.has_bias else np.zeros_like(totals)
 
-    @cached_property
-    def _first_order(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each column's mean under the curvature, and its gradient about that mean."""
-        sums, score = np.hsplit(self.products(np.hstack(self._left)), 2)
+    def _about_means(self, products: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """From X' `_left`, return each column's mean under the curvature and its gradient there."""
+        sums, score = np.hsplit(products, 2)
         centre = sums * self._level_var
         return centre, score - centre * self._left[1].sum(0)
 

@@ -9,24 +9,71 @@ same problem therefore meet again after rounding has parted them.
 """
 
 import math
+import threading
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
 import numpy as np
+from numba.core import event
 
-from pyro_dropout._gaussian.state import MOVES, Regression, State, Totals
+from pyro_dropout._core.progress import announce
+from pyro_dropout._gaussian.state import Regression, State, Totals
+
+#: A sweep is followed by a move for each two kept masks, up to so many. Numba freezes the value,
+#: and looks for edits in this file alone.
+MOVES = 8
 
 
-def _compiled(function: Any) -> Any:
-    # Nothing here allocates, so references need no counting, which would take most of the time.
-    options: Any = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
-    options |= {"_nrt": False, "no_cfunc_wrapper": True}
+def _compiled(function: Any, **options: Any) -> Any:
+    options |= {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+    options["_nrt"] = False  # Nothing is allocated, and counting references would double the time.
+    options["no_cfunc_wrapper"] = True  # Wrappers that nothing calls would slow the compilation.
     options["no_cpython_wrapper"] = function.__name__.startswith("_")
     options["forceinline"] = function.__name__ == "_tally"  # A call copies the whole state.
-    try:
-        return numba.njit(function, cache=True, **options)
-    except RuntimeError:  # No folder can be written to.
-        return numba.njit(function, **options)
+    return numba.njit(function, **options)
+
+
+class _Announcer(event.Listener):
+    """Numba tells of each function that its cache lacks."""
+
+    is_first = True
+
+    def on_start(self, _: Any) -> None:
+        if self.is_first:
+            announce("Compiling the sampler. It takes about ten seconds, once after installing.")
+        self.is_first = False
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+def _cached(function: Any) -> Callable[..., None]:
+    """Compile for calls from Python. Numba's cache only saves time, so no fault in it matters."""
+    compiled: list[Any] = []
+    lock = threading.Lock()
+
+    def compiled_for(types: tuple[Any, ...]) -> Any:
+        cached: Any = None
+        try:
+            cached = _compiled(function, cache=True)
+            cached.compile(types)
+        except Exception:  # Damaged files raise anything. Any other fault is raised again below.
+            if not getattr(cached, "signatures", None):  # Else only the writing failed.
+                with suppress(Exception):
+                    cached.recompile()  # Empties the cache, for the next process to fill.
+                (cached := _compiled(function)).compile(types)
+        return cached
+
+    def call(*arguments: Any) -> None:
+        with lock:
+            if not compiled:
+                with event.install_listener("numba:compile", _Announcer()):
+                    compiled.append(compiled_for(tuple(map(numba.typeof, arguments))))
+        compiled[0](*arguments)
+
+    return call
 
 
 @_compiled
@@ -143,7 +190,7 @@ def _flip(r: Regression, s: State, mask: int) -> None:
 
 
 @_compiled
-def rebuild(r: Regression, s: State) -> None:
+def _rebuild(r: Regression, s: State) -> None:
     """Compute the state from its masks and variances, which also clears its rounding."""
     s.size[0] = s.size[2] = 0
     for k in range(len(s.error)):
@@ -169,40 +216,43 @@ def _block(r: Regression, s: State, k: int, mask: int) -> tuple[float, float]:
     """Return what a mask of several columns takes from the error, and the log determinant of its
     posterior covariance over its prior's. Leave its weights' moments in `scratch`."""
     first, d, is_kept = r.starts[mask], r.starts[mask + 1] - r.starts[mask], s.z[mask]
-    table = s.square  # A covariance and a mean if kept; else their natural form.
+    table = s.square  # The lower half of a covariance and a mean if kept; else their natural form.
     table[d, d], slopes, row = 0.0, s.rows[0, : s.size[0]], s.rows[1]
+    means, variances = s.scratch[0, k, first:], s.scratch[1, k, first:]
     for a in range(d):
-        column = first + a
+        column, own = first + a, table[a, : a + 1]
         if is_kept:
-            for b in range(d):
-                table[a, b] = s.inverse[k, s.slot[column], s.slot[first + b]]
-            table[a, d] = table[d, a] = s.weights[k, s.slot[column]]
-            s.scratch[0, k, column], s.scratch[1, k, column] = table[a, d], table[a, a]
+            for b in range(a + 1):
+                own[b] = s.inverse[k, s.slot[column], s.slot[first + b]]
+            table[d, a] = s.weights[k, s.slot[column]]
+            means[a], variances[a] = table[d, a], own[a]
         else:
             _slopes(r, s, k, column)
-            for b in range(d):
-                table[a, b] = r.information[k, column, first + b]
+            for b in range(a + 1):
+                own[b] = r.information[k, column, first + b]
             for i in range(len(slopes)):
-                for b in range(d):
-                    table[a, b] -= slopes[i] * r.information[k, s.kept[i], first + b]
-            table[a, a] += 1 / s.variance[column]
-            table[a, d] = table[d, a] = s.pull[k, column]
+                factor, products = slopes[i], r.information[k, s.kept[i], first:]
+                for b in range(len(own)):
+                    own[b] -= factor * products[b]
+            own[a] += 1 / s.variance[column]
+            table[d, a], means[a], variances[a] = s.pull[k, column], 0.0, 0.0
     log_det = 0.0
-    for a in range(d):  # Gauss-Jordan elimination, which leaves the inverse in place.
+    for a in range(d):  # Elimination, which leaves the inverse of the factor in place.
         pivot, variance = table[a, a], s.variance[first + a]
         pivot = max(pivot, 1e-300 if is_kept else 1 / variance)
         log_det += math.log(pivot / variance) if is_kept else -math.log(pivot * variance)
         table[a, a] = 1.0
         for j in range(d + 1):
-            row[j] = table[a, j] / pivot
-        for b in range(d + 1):
-            factor, other = table[b, a], table[b]
+            row[j] = table[max(a, j), min(a, j)]
+        for j in range(0 if is_kept else a + 1):
+            means[j] += row[j] * row[d] / pivot
+            variances[j] += row[j] * row[j] / pivot
+        for b in range(a + 1, d + 1):
+            factor, other = row[b] / pivot, table[b, : b + 1]
             other[a] = 0.0
-            for j in range(d + 1):
-                other[j] = row[j] if b == a else other[j] - factor * row[j]
-    for a in range(0 if is_kept else d):
-        s.scratch[0, k, first + a], s.scratch[1, k, first + a] = table[a, d], table[a, a]
-    s.size[1] += d * (d + s.size[0]) ** 2 + 400 * d
+            for j in range(len(other)):
+                other[j] -= factor * row[j]
+    s.size[1] += d * (d + s.size[0]) * (d + s.size[0]) + 400 * d
     return -table[d, d], log_det
 
 
@@ -341,7 +391,7 @@ def _draw(r: Regression, s: State, normals: np.ndarray) -> None:
                 # By the sign of the score, so that a column's own sign changes nothing.
                 shift += row[j] * normals[k, j] * math.copysign(1.0, r.score[k, s.kept[j]])
             s.drawn[k, s.kept[i]] = s.weights[k, i] + math.sqrt(s.noise[k]) * shift
-        s.size[1] += n**3 // 3
+        s.size[1] += n * n * n // 3
 
 
 @_compiled
@@ -407,7 +457,7 @@ def _draw_slabs(r: Regression, s: State, uniforms: np.ndarray) -> bool:
     return is_stale
 
 
-@_compiled
+@_cached
 def sweep(
     r: Regression,
     s: State,
@@ -427,7 +477,10 @@ def sweep(
     odds, movable = s.rows[2, :n_masks], s.rows[1]
     # New widths cost as much as a sweep. Loose masks are many, and leave a slab little doubt.
     every = 8 if normals.shape[2] > len(s.kept) else 2
-    for step, row in enumerate(uniforms):
+    for step in range(len(uniforms)):
+        if s.size[0] < 0:
+            _rebuild(r, s)
+        row = uniforms[step]
         mask = _scan(r, s, np.int64(0), row, odds, t)
         while mask < n_masks:
             _flip(r, s, mask)
@@ -465,4 +518,4 @@ def sweep(
                 weights[step // thin, k, column] = s.drawn[k, column]
         is_due = step % every == every - 1
         if (is_due and _draw_slabs(r, s, row[n_masks + 2 * MOVES :])) or step % 16 == 15:
-            rebuild(r, s)
+            s.size[0] = -1

@@ -6,7 +6,8 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 import scipy.sparse
-from scipy.sparse.linalg import splu
+
+from pyro_dropout._gaussian.factor import Bordered, Pattern, Sparse
 
 
 class Latent(Protocol):
@@ -30,11 +31,12 @@ class Nuisance:
     slope: np.ndarray  # (q,)
 
     @cached_property
-    def factor(self) -> Any:
-        return factorised(self.curvature)
+    def factor(self) -> Bordered | Sparse:
+        matrix = self.curvature.tocoo()
+        return Pattern(matrix.coords, matrix.shape[0]).factorised(matrix.data)
 
     def solve(self, values: np.ndarray) -> np.ndarray:
-        return self.factor.solve(values) if values.size else values
+        return self.factor.solve(values)
 
     def best(self, moved: np.ndarray) -> np.ndarray:
         """Return the mean of t, where the predictor has moved by so much."""
@@ -66,8 +68,3 @@ class Nuisance:
             scipy.sparse.block_array([[self.curvature, between], [between.T, noise.curvature]]),
             np.append(self.slope, noise.slope),
         )
-
-
-def factorised(matrix: Any) -> Any:
-    """The largest grouping comes first, and in that order little fills in."""
-    return splu(scipy.sparse.csc_array(matrix), "NATURAL", diag_pivot_thresh=0)

@@ -36,13 +36,17 @@ class Hints:
     ----------
     parents : list of arrays
         For each of them, the masks of its inputs.
-    certain, movable : arrays
-        Those that no chain would drop, and those that may trade places.
+    certain, movable, hopeless : arrays
+        Those that no chain would drop, that may trade places, and that no chain would keep.
+    of_unmasked : array
+        Those of an input that is always kept.
     """
 
     parents: Sequence[np.ndarray] = ()
     certain: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=int))
     movable: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=int))
+    hopeless: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=int))
+    of_unmasked: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=int))
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,16 @@ class Blocks:
     def sizes(self) -> np.ndarray:
         """Each mask's number of columns."""
         return np.bincount(self.groups + 1, minlength=len(self.keep_prob) + 1)[1:]
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """Each weight's unit under its slab. Many small weights together can be told from none.
+
+        In a group of m, a variance of FLOOR^2 / m^(3/4) squared standard errors is about as easy to
+        tell from zero as `FLOOR` makes it for one.
+        """
+        sizes = np.append(self.sizes, 1)[self.groups]
+        return sizes ** (-3 / 8 * (0 if self.slabs is None else self.slabs > 0))
 
     def columns(self, masks: Iterable[int] = ()) -> np.ndarray:
         """Return the columns that have no mask or one of these, rising."""

@@ -11,8 +11,9 @@ from scipy.special import softmax
 from torch import Tensor
 
 from pyro_dropout._core.moments import Moments
+from pyro_dropout._core.progress import advance
 from pyro_dropout._data.design import DenseDesign, Design, SparseDesign, StreamedDesign, as_tensor
-from pyro_dropout._data.design.base import gram
+from pyro_dropout._data.design.base import add_gram
 from pyro_dropout._gaussian.expansion import Expansion, Outcome, Point, array
 from pyro_dropout._gaussian.left_out import Mode
 
@@ -162,6 +163,7 @@ class _Path:
         information = self.usual * self.sizes
         most = (information * is_shrunk).sum(0).clip(min=1e-6)
         for penalty in most * np.exp(-np.arange(_MOST_STEPS))[:, None]:
+            advance("trying dense fits")
             prior = np.where(is_shrunk, penalty, self.given)
             if self.is_orthogonal and self.is_exact:
                 weights = self.score / (prior + information)
@@ -234,7 +236,8 @@ def _components(x: Design, weight: Tensor, free: Tensor) -> tuple[np.ndarray, De
     slopes = torch.linalg.pinv(kept).to(values) @ values.mul_(root)
     values.addmm_(kept.to(values), slopes, alpha=-1)[:, free] = 0
     is_wide = values.shape[1] > len(values)
-    squares, vectors = torch.linalg.eigh(gram(values.T if is_wide else values))
+    products = values.new_zeros(min(values.shape), min(values.shape))
+    squares, vectors = torch.linalg.eigh(add_gram(products, values.T if is_wide else values))
     real = squares > squares[-1] * 16 * torch.finfo(squares.dtype).eps
     vectors, sizes = vectors[:, real], squares[real].sqrt()
     scores = vectors * sizes if is_wide else values @ vectors

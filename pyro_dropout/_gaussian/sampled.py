@@ -58,6 +58,11 @@ class Sampled:
         effect = self.effect - self.effect.mean(1, keepdims=True)
         return replace(self, effect=effect, effect_scale=var**0.5)
 
+    def lowered(self, step: np.ndarray) -> Self:
+        """Take so much from each intercept."""
+        mean = np.vstack([self.mean[:-1], self.mean[-1] - step])
+        return replace(self, mean=mean, bias=self.bias - step)
+
     def as_reported(self, weights: np.ndarray) -> np.ndarray:
         """Give the unmasked weights in some draws the mean and the scale of their `effect`.
 
@@ -66,6 +71,12 @@ class Sampled:
         unmasked = self.groups < 0
         weights[:, unmasked] = self._adjusted(weights[:, unmasked], np.flatnonzero(unmasked))
         return weights
+
+    @property
+    def adjustment(self) -> np.ndarray:
+        """The scale of what the unmasked weights' `effect` has in doubt beyond their draws."""
+        drawn = self._dense[:, self.groups[self.columns] < 0].var(0)
+        return (self.effect_scale[self.groups < 0] ** 2 - drawn).clip(min=0) ** 0.5
 
     def _adjusted(self, weights: np.ndarray, columns: np.ndarray) -> np.ndarray:
         own = self._dense[:, np.searchsorted(self.columns, columns)]

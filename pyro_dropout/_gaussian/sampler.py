@@ -4,6 +4,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from pyro_dropout._core.progress import advance, shown
 from pyro_dropout._gaussian import prior
 from pyro_dropout._gaussian.certain import Certain
 from pyro_dropout._gaussian.chains import (
@@ -50,6 +51,7 @@ class Run(NamedTuple):
     chains: Chains
 
 
+@shown("Sampling")
 def sample(
     expansion: Expansion,
     blocks: Blocks,
@@ -58,6 +60,7 @@ def sample(
     effort: float = 1,
 ) -> Run:
     """Screen the masks, bring the expansion to where the posterior is, and run the chains."""
+    advance("sampling")
     masks, blocks = screen(expansion, blocks, effort)
     prob, k = blocks.keep_prob[masks], expansion.fitted.shape[1]
     starts = np.vstack([prob > 0.5, rng.random((chains - 1, len(prob))) < prob])
@@ -128,16 +131,17 @@ def _run(
     score = score + information * expansion.weights[:-1]  # Each weight's, were it zero.
     order, mask_order = _by_content(score[rising], blocks.groups[rising], masks, certain)
     columns, ordered = rising[order], masks[mask_order]
+    unit = blocks.units[columns]
     quadratic = expansion.quadratic(columns)
-    regression = _regression(expansion, blocks, quadratic, columns, ordered)
-    variance = blocks.variance[columns]
+    regression = _regression(expansion, blocks, quadratic.in_units(unit), columns, ordered)
+    variance = blocks.variance[columns] / unit**2
     split = Certain(regression, variance, len(certain)) if len(certain) else None
     rest = split.rest if split else regression
     own, variance = slice(len(rest.log_odds)), variance[: rest.starts[-1]]
     starts, alike = starts[:, mask_order[own]], correlations(regression)
     rest = with_loose(rest, alike[own, own], variance, starts[0])
     chains = run_chains(rest, variance, list(starts), tolerance=tolerance, budget=budget, rng=rng)
-    chains = split.completed(chains, rng) if split else chains
+    chains = (split.completed(chains, rng) if split else chains).times(unit)
 
     keep_prob, se = blocks.keep_prob.copy(), np.full_like(blocks.keep_prob, np.nan)
     keep_prob[ordered], se[ordered] = chains.keep_prob, chains.keep_prob_se
@@ -184,4 +188,8 @@ def _regression(
         dof = expansion.outcome.weight.sum() - expansion.has_bias - starts[0]
         regression = prior.with_noise(regression, quadratic.total + dof * least, dof)
     slabs = np.where(is_line, blocks.slabs[columns[starts[:-1]]], -1)
-    return prior.with_slabs(regression, slabs, expansion.error_var)
+    error_var = expansion.error_var
+    if expansion.latent and blocks.n_lines:  # They take information from the columns.
+        left = quadratic.information.diagonal(0, 1, 2)[:, starts[:-1][slabs == 0]]
+        error_var = max(error_var, 1 / max(np.median(left), 1.0) if left.size else 0)
+    return prior.with_slabs(regression, slabs, error_var)

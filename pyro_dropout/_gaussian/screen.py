@@ -41,23 +41,9 @@ _CELLS_PER_BLOCK = 2_000_000
 
 
 def screen(expansion: Expansion, blocks: Blocks, effort: float) -> tuple[np.ndarray, Blocks]:
-    """Return the masks to sample, and the blocks with a guess that the chains can start from.
-
-    Columns that cancel each other do nothing one at a time, so no guide and no flip finds them.
-    The guess therefore also keeps what least squares needs, under a prior to match.
-    """
-    sizes, hints, outputs = blocks.sizes, blocks.hints, expansion.fitted.shape[1]
-    effects = expansion.latent.z.shape[1] if expansion.latent else 1
-    room = min(MOST_COLUMNS / outputs ** (1 / 3), MOST_CROSSED / effects)
-    masks = np.flatnonzero(sizes[: blocks.n_lines] <= LARGEST_MASK)
-    together = blocks.columns(np.append(masks, np.arange(blocks.n_lines, len(sizes))))
-    if len(together) > min(room, expansion.outcome.weight.sum() / 3):
-        together = _paired(expansion, int(min(room, expansion.outcome.weight.sum()) / 6))
-    is_line = np.isin(blocks.groups, masks)
-    most = np.where(is_line, CEILING * expansion.error_var, np.inf)
-    blocks = replace(blocks, variance=blocks.variance.clip(max=most))
-    if blocks.slabs is not None and len(together):
-        blocks = _with_needed(expansion, blocks, together)
+    """Return the masks to sample, and the blocks with a guess that the chains can start from."""
+    blocks, sizes, hints = with_cancelling(expansion, blocks), blocks.sizes, blocks.hints
+    room, outputs, shaped = _room(expansion), expansion.fitted.shape[1], _shaped(blocks)
     stand_ins, shrink = StandIns(expansion, blocks), outputs ** (1 / 3)
     while True:
         masks = _within_limits(expansion, blocks, stand_ins, room, MOST_KEPT / shrink)
@@ -67,8 +53,33 @@ def screen(expansion: Expansion, blocks: Blocks, effort: float) -> tuple[np.ndar
             break
         shrink, room = 1.2 * shrink, room / 1.2
     parents = np.concatenate([masks, *hints.parents])
-    shaped = np.arange(blocks.n_lines, len(sizes))
     return np.union1d(shaped, parents[sizes[parents] <= LARGEST_MASK]), blocks
+
+
+def with_cancelling(expansion: Expansion, blocks: Blocks) -> Blocks:
+    """Return the blocks with a guess that keeps what least squares needs, under a prior to match.
+
+    Columns that cancel each other do nothing one at a time, so no guide and no flip finds them.
+    """
+    masks = np.flatnonzero(blocks.sizes[: blocks.n_lines] <= LARGEST_MASK)
+    together, room = blocks.columns(np.append(masks, _shaped(blocks))), _room(expansion)
+    if len(together) > min(room, expansion.outcome.weight.sum() / 3):
+        together = _paired(expansion, int(min(room, expansion.outcome.weight.sum()) / 6))
+    is_line = np.isin(blocks.groups, masks)
+    most = np.where(is_line, CEILING * expansion.error_var, np.inf)
+    blocks = replace(blocks, variance=blocks.variance.clip(max=most))
+    if blocks.slabs is None or not len(together):
+        return blocks
+    return _with_needed(expansion, blocks, together, is_line)
+
+
+def _room(expansion: Expansion) -> float:
+    effects = expansion.latent.z.shape[1] if expansion.latent else 1
+    return min(MOST_COLUMNS / expansion.fitted.shape[1] ** (1 / 3), MOST_CROSSED / effects)
+
+
+def _shaped(blocks: Blocks) -> np.ndarray:
+    return np.setdiff1d(np.arange(blocks.n_lines, len(blocks.sizes)), blocks.hints.hopeless)
 
 
 def _paired(expansion: Expansion, count: int) -> np.ndarray:
@@ -98,12 +109,14 @@ def _paired(expansion: Expansion, count: int) -> np.ndarray:
     return np.sort(_first_of_each(pairs.ravel())[: 2 * count])
 
 
-def _with_needed(expansion: Expansion, blocks: Blocks, columns: np.ndarray) -> Blocks:
+def _with_needed(
+    expansion: Expansion, blocks: Blocks, columns: np.ndarray, is_line: np.ndarray
+) -> Blocks:
     flat = np.full(len(columns), WIDEST * expansion.error_var)
     gaussian, groups = Gaussian(expansion.quadratic(columns), flat), blocks.groups[columns]
     squares = gaussian.mean**2
     is_needed = (squares / gaussian.var).max(0) > _CLEAR + 2 * np.log(len(blocks.groups))
-    is_needed &= np.isin(groups, np.flatnonzero(blocks.sizes[: blocks.n_lines] <= LARGEST_MASK))
+    is_needed &= is_line[columns]
     keep_prob, variance = blocks.keep_prob.copy(), blocks.variance.copy()
     keep_prob[groups[is_needed]], needed = 1, columns[is_needed]
     variance[needed] = np.maximum(variance[needed], squares.max(0)[is_needed].clip(max=flat[0]))

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
+from pyro_dropout._core.threads import threads_for
+
 #: A column's precision grows by this share, which outweighs the rounding among exact copies.
 ROUNDING = 1e-11
 
@@ -24,6 +26,21 @@ class Quadratic(NamedTuple):
     level: np.ndarray  # (k,)
     level_var: np.ndarray  # (k,)
 
+    def in_units(self, unit: np.ndarray) -> "Quadratic":
+        """Return it in weights that count in these units."""
+        if (unit == 1).all():
+            return self
+        information = self.information * unit * unit[:, None]
+        return self._replace(
+            information=information, score=self.score * unit, centre=self.centre * unit
+        )
+
+    def over(self, noise: np.ndarray) -> "Quadratic":
+        """Return it with the variance of each output's Normal noise multiplied by this."""
+        information, score = self.information / noise[:, None, None], self.score / noise[:, None]
+        rest = self.total / noise, self.centre, self.level, self.level_var * noise
+        return Quadratic(information, score, *rest)
+
     def intercepts(self, weights: np.ndarray) -> np.ndarray:
         """Return their means, given weights shaped ``(..., c, k)``."""
         return self.level - np.einsum("...ck,kc->...k", weights, self.centre)
@@ -41,7 +58,9 @@ class Gaussian:
 
     def __init__(self, quadratic: Quadratic, variance: np.ndarray) -> None:
         self.quadratic, self.variance = quadratic, variance
-        self.root = np.stack([inverse_root(own, 1 / variance) for own in quadratic.information])
+        roots = [inverse_root(own, 1 / variance) for own in quadratic.information]
+        self.root = np.stack(roots) if len(roots) > 1 else roots[0][None]
+        self._lost = self.root[:, :0]  # What `drop` took from the covariance, as a root.
         half = self.root @ quadratic.score[..., None]
         self.mean = (half.swapaxes(1, 2) @ self.root)[:, 0]
 
@@ -49,7 +68,7 @@ class Gaussian:
     def cov(self) -> np.ndarray:
         return np.stack([root.T @ root for root in self.root])
 
-    @property
+    @cached_property
     def var(self) -> np.ndarray:
         return np.einsum("kab,kab->kb", self.root, self.root)
 
@@ -70,32 +89,53 @@ class Gaussian:
         root[-1, -1] = self.quadratic.level_var[k] ** 0.5
         return root
 
+    def probes(self, k: int, most: int) -> np.ndarray:
+        """Return up to so many columns whose outer products add up to about an output's `cov`."""
+        if len(root := self.root[k].T) <= most:
+            return root
+        return root @ np.random.default_rng(0).choice([-1, 1], (len(root), most)) / most**0.5
+
     def divergence(self) -> float:
         """Return the KL divergence from the prior, up to a constant."""
         entropy = np.log(self.root.diagonal(0, 1, 2)).sum()
         entropy += np.log(self.quadratic.level_var.clip(min=1e-300)).sum() / 2
         return ((self.mean**2 + self.var) / self.variance).sum() / 2 - entropy
 
+    def log_integral(self) -> float:
+        """Return the logarithm of the quadratic's exponential, averaged over the prior."""
+        quadratic, k = self.quadratic, len(self.root)
+        error = quadratic.total.sum() - ((self.root @ quadratic.score[..., None]) ** 2).sum()
+        sizes = np.log(quadratic.level_var.clip(min=1e-300)).sum() - k * np.log(self.variance).sum()
+        return np.log(self.root.diagonal(0, 1, 2)).sum() + (sizes - error) / 2
+
     def given_others(self) -> tuple[np.ndarray, np.ndarray]:
         """Return each column's score and information, ``(c, k)``, with the rest integrated out."""
         precision = 1 / self.var
         return (self.mean * precision).T, (precision - 1 / self.variance).clip(min=0).T
 
-    def log_factor(self, span: slice) -> float:
-        """Return the log Bayes factor of some columns given the others, by Savage and Dickey."""
-        total, unit = 0.0, self.variance[span] ** 0.5
-        for mean, cov in zip(self.mean, self.cov, strict=True):
-            values, vectors = np.linalg.eigh(cov[span, span] / unit / unit[:, None])
-            values = values.clip(min=1e-14)
-            total += 0.5 * (((mean[span] / unit) @ vectors) ** 2 / values + np.log(values)).sum()
-        return total
+    def log_factor(self, span: slice) -> tuple[float, float]:
+        """Return the log Bayes factor of some columns given the others, by Savage and Dickey, as
+        what their fit gains and what their freedom costs."""
+        gain = cost = 0.0
+        for k, mean in enumerate(self.mean):
+            root = inverse_root(self._cov(k, span, span), 1e-14 * self.variance[span])
+            gain += ((root @ mean[span]) ** 2).sum() / 2
+            cost += np.log(root.diagonal() * self.variance[span] ** 0.5).sum()
+        return gain, cost
 
     def drop(self, span: slice) -> None:
-        """Condition `mean` and `cov` on some weights being zero."""
-        for mean, cov in zip(self.mean, self.cov, strict=True):
-            slopes = np.linalg.solve(cov[span, span], cov[span])
-            mean -= mean[span] @ slopes
-            cov -= cov[:, span] @ slopes
+        """Condition `mean` and `log_factor` on some weights being zero."""
+        lost = []
+        for k, mean in enumerate(self.mean):
+            rows = self._cov(k, span, slice(None))
+            root = inverse_root(rows[:, span], 1e-14 * self.variance[span])
+            lost.append(root @ rows)
+            mean -= root @ mean[span] @ lost[-1]
+        self._lost = np.concatenate([self._lost, lost], axis=1)
+
+    def _cov(self, k: int, rows: slice, columns: slice) -> np.ndarray:
+        root, lost = self.root[k, rows.start :], self._lost[k]
+        return root[:, rows].T @ root[:, columns] - lost[:, rows].T @ lost[:, columns]
 
 
 def inverse_root(matrix: np.ndarray, added: np.ndarray | float = 0.0) -> np.ndarray:
@@ -107,7 +147,8 @@ def inverse_root(matrix: np.ndarray, added: np.ndarray | float = 0.0) -> np.ndar
     if not len(matrix := matrix.copy()):
         return matrix
     np.einsum("aa->a", matrix)[:] += added + ROUNDING * abs(matrix.diagonal())
-    upper, fault = lapack.dpotrf(matrix.T, overwrite_a=1)
-    if fault:
-        raise np.linalg.LinAlgError("A precision is not positive definite.")
-    return lapack.dtrtri(upper, overwrite_c=1)[0].T
+    with threads_for(len(matrix) ** 3):
+        upper, fault = lapack.dpotrf(matrix.T, overwrite_a=1)
+        if fault:
+            raise np.linalg.LinAlgError("A precision is not positive definite.")
+        return lapack.dtrtri(upper, overwrite_c=1)[0].T

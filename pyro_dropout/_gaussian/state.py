@@ -4,9 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-#: A sweep is followed by a move for each two kept masks, up to so many.
-MOVES = 8
-
 
 class Regression(NamedTuple):
     """For each of k outputs, the log-likelihood ``w' score - w' information w / 2``, and a prior.
@@ -48,7 +45,8 @@ class State(NamedTuple):
 
     z: np.ndarray  # (masks,)
     variance: np.ndarray  # (c,): each weight's prior variance
-    size: np.ndarray  # (3,): the slots in use, the operations so far, and the loose masks kept
+    #: (3,): the slots in use, or -1 if they are stale; the operations so far; the loose masks kept.
+    size: np.ndarray
     kept: np.ndarray  # (room,)
     slot: np.ndarray  # (c,)
     inverse: np.ndarray  # (k, room, room): the kept weights' covariance

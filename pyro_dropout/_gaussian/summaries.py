@@ -10,14 +10,10 @@ from pyro_dropout._core.checks import check_fraction
 from pyro_dropout._core.notices import warn
 from pyro_dropout._core.runtime import seed_of
 from pyro_dropout._core.words import listing
-from pyro_dropout._gaussian import prior
-from pyro_dropout._gaussian.agreement import Agreement, check_agreement
-from pyro_dropout._gaussian.chains import flag_disagreement, run_chains
+from pyro_dropout._gaussian.agreement import check_agreement, refuse_slips, refuse_squares
+from pyro_dropout._gaussian.chains import flag_disagreement
 from pyro_dropout._gaussian.findings import Signal, control_fdr, credible_sets, find_signals
-from pyro_dropout._gaussian.sampler import BUDGET, TOLERANCE
-
-#: More slack than this is no rounding: the correlations are of other rows than the z-scores.
-_MISMATCH = 0.002
+from pyro_dropout._gaussian.mismatch import Summaries
 
 
 class SummarySelection:
@@ -43,10 +39,11 @@ class SummarySelection:
 def select_from_summary(z: Any, corr: Any, n: float, *, random_state: Any = 0) -> SummarySelection:
     """Find the columns that matter from each one's z-score alone, and their correlations.
 
-    The model, the prior and the sampler are those of `DropoutRegressor`. Where `corr` does not fit
-    `z`, a warning says so and the correlations are shrunk until it does. Columns whose z disagrees
-    with their neighbours' are named in a warning. Those that would agree with the other sign, as
-    when alleles are swapped, are left out, with a probability of 0.
+    The model, the prior and the sampler are those of `DropoutRegressor`. Where `corr` fits `z`
+    only roughly, as when it is from other people, the model allows for that, and a warning says so.
+    Columns whose z disagrees with their neighbours' are named in a warning. Those that would agree
+    with the other sign, as when alleles are swapped, are left out, with a probability of 0.
+    Statistics that cannot have come from `corr` and `n` are refused, with the likely cause.
 
     Parameters
     ----------
@@ -72,54 +69,71 @@ def select_from_summary(z: Any, corr: Any, n: float, *, random_state: Any = 0) -
     names, z, corr = _read(z, corr)
     if isinstance(n, bool) or not isinstance(n, Real) or not 5 <= n < np.inf:
         raise ValueError(f"n must be the number of rows behind z, at least 5; got {n!r}.")
+    refuse_squares(z, corr)
     z = z * ((n - 1) / (z**2 + n - 2)) ** 0.5  # Now the correlation with y, times sqrt(n - 1).
+    masks = np.argsort(-abs(z), kind="stable")  # So that the order given changes no draw.
+    z, corr = z[masks], corr[masks[:, None], masks]
+    spectrum, rng = _spectrum(corr), np.random.default_rng(seed_of(random_state))
+    found, model = check_agreement(z, *spectrum), Summaries(z, *spectrum, n)
+    loss, noise, starts = model.settled(found.slack, rng)
+    is_flipped, is_odd = found.flipped, found.odd
+    if is_flipped.any():
+        # Opposite effects on neighbours look like flipped signs. The evidence tells them apart.
+        other = Summaries(np.where(is_flipped, -z, z), *spectrum, n).settled(found.left, rng)
+        if other.loss + is_flipped.sum() * 2 * np.log(len(z)) < loss:
+            _, noise, starts = other
+        else:
+            is_flipped, is_odd = is_flipped & False, (is_odd | is_flipped) & noise.is_mismatch
+    if noise.is_mismatch or is_flipped.any():
+        refuse_slips(z, corr, found.slack)
+    # With correlations from other rows, each column may add 1 by chance. But n = p is a known slip.
+    chance = (2 * len(z)) ** 0.5
+    if found.explained > n - 1 + (2 * chance if n == len(z) else len(z) + 4 * chance):
+        raise ValueError(
+            f"z cannot have come from n = {n:,.0f} rows: the columns would explain more than all "
+            "of the outcome. n counts the people or rows behind z, and not the variants, nor the "
+            "people behind corr."
+        )
+    flipped, odd = ([names[j] for j in np.sort(masks[c])] for c in (is_flipped, is_odd))
+    _flag(flipped, odd, noise.is_mismatch)
+    if flipped:
+        kept = ~is_flipped
+        masks, starts, corr = masks[kept], starts[:, kept], corr[kept][:, kept]
+        model = Summaries(z[kept], *_spectrum(corr), n)
+    chains = model.sample(noise, starts, rng)
+    flag_disagreement(chains)
+    keep_prob = np.zeros(len(z))
+    keep_prob[masks] = chains.keep_prob
+    signals = find_signals(keep_prob, masks, chains.masks.reshape(-1, len(masks)), abs(corr))
+    return SummarySelection(names, keep_prob, signals, flipped)
+
+
+def _spectrum(corr: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     values, vectors = np.linalg.eigh(corr)
     if values[0] < -0.1 * values[-1]:
         raise ValueError(
             f"corr is far from any correlation matrix: it has the eigenvalue {values[0]:.3g}."
         )
-    found = check_agreement(z, values.clip(min=0), vectors)
-    _flag(found, names)
-    masks = np.setdiff1d(np.arange(len(z)), found.flipped)
-    masks = masks[np.argsort(-abs(z[masks]), kind="stable")]
-    used = (1 - found.slack) * (vectors[masks] * values.clip(min=0)) @ vectors[masks].T
-    used[np.diag_indices_from(used)] += found.slack
-
-    # In units of one standard error.
-    size, rng = len(masks), np.random.default_rng(seed_of(random_state))
-    regression = prior.fixed(used[None], z[None, masks], np.arange(size + 1), np.zeros(size))
-    # No model may explain more than all of y. Wide data do so only with more columns than are kept.
-    total = max(n - 1, found.explained - size * (size > n / 2))
-    regression = prior.with_noise(regression, np.array([float(total)]), n - 1)
-    regression = prior.with_sparsity(regression, np.zeros(0))
-    regression = prior.with_slabs(regression, np.zeros(size, dtype=np.int64), 1.0)
-    variance, starts = np.full(size, max(z @ z / size, prior.FLOOR**2)), np.zeros((4, size), bool)
-    budget = 2 * BUDGET * (1 + size / 500)
-    chains = run_chains(
-        regression, variance, list(starts), tolerance=TOLERANCE, budget=budget, rng=rng
-    )
-    flag_disagreement(chains)
-    keep_prob = np.zeros(len(z))
-    keep_prob[masks] = chains.keep_prob
-    alike = abs(corr[masks[:, None], masks])
-    signals = find_signals(keep_prob, masks, chains.masks.reshape(-1, size), alike)
-    return SummarySelection(names, keep_prob, signals, [names[j] for j in found.flipped])
+    return values.clip(min=0), vectors
 
 
-def _flag(found: Agreement, names: list[Any]) -> None:
-    flipped, odd = (listing([names[j] for j in c], 20, repr) for c in (found.flipped, found.odd))
-    if found.flipped:
+def _flag(flipped: list[Any], odd: list[Any], is_mismatched: bool) -> None:
+    if flipped:
         warn(
-            f"z disagrees with corr for {flipped}, and would agree with the sign flipped. Check "
-            "which allele or direction each counts. Such columns are left out, with probability 0."
+            f"z disagrees with corr for {listing(flipped, 20, repr)}, and would agree with the "
+            "sign flipped. Check which allele or direction each counts. Such columns are left out, "
+            "with probability 0."
         )
-    if found.odd:
-        warn(f"z disagrees with corr for {odd}. Check them before trusting any set near them.")
-    if found.slack > _MISMATCH:
+    if odd:
+        warn(
+            f"z disagrees with corr for {listing(odd, 20, repr)}. Check them before trusting any "
+            "set near them."
+        )
+    if is_mismatched:
         warn(
             "There is a mismatch between z and corr, as when the correlations come from other "
-            f"people. They were shrunk by {found.slack:.1%} to allow for it, but sets may still be "
-            "false or too narrow. Correlations from the rows behind z are safest."
+            "people. The model allows for it, so weak effects may be missed and sets are wider. "
+            "Correlations from the rows behind z give the most."
         )
 
 

@@ -13,11 +13,15 @@ from pyro_dropout._data.design import Design, as_design, as_tensor
 from pyro_dropout._layers.linear import MaskedLinear
 from pyro_dropout.likelihoods import Likelihood
 
+#: Steps of a usual size cannot reach the weights that data need whose size is off 1 by this factor.
+OFF_SCALE = 10.0
+
 
 class TableModel(ParamModule):
     """A model called as ``model(x, y=None, *, sample_weight=None, offset=None)``.
 
     Its `initialize` and `curvature` take a prepared call, whose keywords they know as `rows`.
+    Further keywords are what the likelihood `takes`, such as a binomial's ``trials``.
     """
 
     likelihood: Likelihood
@@ -45,7 +49,7 @@ class TableModel(ParamModule):
         return [part.mask_site() for part in self.modules() if isinstance(part, MaskedLinear)]
 
     def prepare(
-        self, x: Any, y: Any = None, *, sample_weight: Any = None, offset: Any = None
+        self, x: Any, y: Any = None, *, sample_weight: Any = None, offset: Any = None, **given: Any
     ) -> tuple[tuple[Design, Tensor | None], dict[str, Tensor | None]]:
         """Check the arguments and convert them, so that many calls can share the work."""
         like = next(self.parameters())
@@ -58,21 +62,29 @@ class TableModel(ParamModule):
                 raise ValueError("sample_weight must not be negative.")
         if offset is not None:
             offset = self._check_offset(offset, len(design)).to(like)
-        return (design, y), {"sample_weight": sample_weight, "offset": offset}
+        given = self.likelihood.read_given(y, len(design), given)
+        given = {name: values.to(like) for name, values in given.items()}
+        return (design, y), {"sample_weight": sample_weight, "offset": offset, **given}
 
     def forward(
-        self, x: Any, y: Any = None, *, sample_weight: Any = None, offset: Any = None
+        self, x: Any, y: Any = None, *, sample_weight: Any = None, offset: Any = None, **given: Any
     ) -> Tensor:
         if not isinstance(x, Design) or x.device != next(self.parameters()).device:
-            (x, y), rows = self.prepare(x, y, sample_weight=sample_weight, offset=offset)
-            sample_weight, offset = rows["sample_weight"], rows["offset"]
+            (x, y), given = self.prepare(x, y, sample_weight=sample_weight, offset=offset, **given)
+            sample_weight, offset = given.pop("sample_weight"), given.pop("offset")
+            if y is not None and torch.is_grad_enabled() and self._is_new():
+                self._check_scale(x, y)
         f = self.predictor(x, sample_weight)
         if offset is not None:
             f = self.likelihood.shift(f, offset.reshape(len(offset), -1))
-        return self.likelihood(f, y, sample_weight=sample_weight)
+        return self.likelihood(f, y, sample_weight=sample_weight, **given)
 
     def initial_intercept(
-        self, y: Tensor, sample_weight: Tensor | None = None, offset: Tensor | None = None
+        self,
+        y: Tensor,
+        sample_weight: Tensor | None = None,
+        offset: Tensor | None = None,
+        **given: Any,
     ) -> Tensor:
         """Start the likelihood as if no input mattered, and return its intercepts."""
         weight = torch.ones(len(y)).to(y) if sample_weight is None else sample_weight
@@ -82,6 +94,7 @@ class TableModel(ParamModule):
             y.reshape(len(y), -1),
             (weight / weight.sum())[:, None],
             None if offset is None else offset.reshape(len(y), -1),
+            **given,
         )
 
     def _sums(self, x: Design, sample_weight: Tensor | None) -> tuple[Tensor, float]:
@@ -103,6 +116,21 @@ class TableModel(ParamModule):
         if (cell := design.first_bad_cell()) is not None:
             raise ValueError(f"x has a NaN or an infinity in row {cell[0]}, column {cell[1]}.")
         return design
+
+    def _is_new(self) -> bool:
+        """Whether neither a step nor `initialize` has moved the parameters."""
+        return False
+
+    def _check_scale(self, x: Design, y: Tensor) -> None:
+        sizes = {"x": float((x.column_squares().max() / len(x)).sqrt())}
+        if self.likelihood.link == "identity":
+            sizes["y"] = float(y.square().mean().sqrt())
+        for name, size in sizes.items():
+            if size > OFF_SCALE or (0 < size < OFF_SCALE**-2 and len(x) > 1):
+                raise ValueError(
+                    f"{name} has a column of size {size:.3g}, and SVI's steps would stop far from "
+                    "the answer. Standardise x and a continuous y, or use pyro_dropout.fit."
+                )
 
     def _check_offset(self, offset: Any, n_rows: int) -> Tensor:
         shapes: list[tuple[int, ...]] = [(n_rows, self.likelihood.n_outputs)]

@@ -45,7 +45,9 @@ class GLM(TableModel):
     ----------
     n_features : int
     likelihood : str or Likelihood
-        "bernoulli", "categorical", "normal", "student_t", "poisson" or "negative_binomial".
+        "bernoulli", "categorical", "normal", "student_t", "poisson", "negative_binomial",
+        "lognormal", "heteroscedastic", "tweedie", "beta", or "binomial", for which each call also
+        takes ``trials=``.
     occam : bool
         False gives the paper's bound (eq. 2) exactly, which overfits when run to convergence.
     n_outputs : int
@@ -120,6 +122,9 @@ class GLM(TableModel):
             covariance=has_covariance(self.likelihood),
         )
 
+    def _is_new(self) -> bool:
+        return not self.linear.weight.any()
+
     @torch.no_grad()
     def initialize(
         self,
@@ -129,9 +134,10 @@ class GLM(TableModel):
         sample_weight: Tensor | None = None,
         offset: Tensor | None = None,
         keep_prob: float = 0.5,
+        **given: Any,
     ) -> None:
         """Start from the data's scales, expecting this share of the inputs to matter."""
-        intercept = self.initial_intercept(y, sample_weight, offset)
+        intercept = self.initial_intercept(y, sample_weight, offset, **given)
         if self.linear.bias is not None:
             assign(self.linear.bias, intercept)
         self.linear.prior.start_at(min(keep_prob, 0.5))

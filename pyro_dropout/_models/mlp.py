@@ -1,6 +1,7 @@
 """The multilayer perceptron under masks on its inputs and its hidden units."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from numbers import Integral
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from pyro_dropout._core.checks import check_choice, check_count, check_fraction, check_share
+from pyro_dropout._core.masks import MaskSite
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._core.params import assign
 from pyro_dropout._data.design import Design
@@ -73,6 +75,10 @@ class MLP(TableModel):
 
     warmup_steps = 1000
 
+    #: An input that is free at first is fitted to the noise, and is then too well woven in to go.
+    #: One that pays in full at once is lost if its effect is slow to learn.
+    warmed_early = ("z_occam",)
+
     def __init__(
         self,
         n_features: int,
@@ -112,6 +118,12 @@ class MLP(TableModel):
         self.layers[0].widen_unmasked = False  # type: ignore[assignment]
         if n_rows is not None:
             self.n_rows = n_rows
+        self._start_quietly()
+
+    def mask_sites(self) -> list[MaskSite]:
+        """What is often dropped cannot learn to be useful, so the masks start near 1."""
+        inputs, *units = super().mask_sites()
+        return [replace(inputs, start=0.9), *(replace(site, start=0.95) for site in units)]
 
     def predictor(self, x: Design, sample_weight: Tensor | None) -> Moments:
         *hidden, last = self.layers
@@ -122,6 +134,9 @@ class MLP(TableModel):
         strength = max(x.mean_square(sample_weight), 1e-12) ** 0.5
         return last(h, noise_scale=self.likelihood.noise_scale() / strength)
 
+    def _is_new(self) -> bool:
+        return not self.layers[-1].bias.any()
+
     @torch.no_grad()
     def initialize(self, x: Design, y: Tensor, **rows: Any) -> None:
         """Start the intercepts and the noise as if no input mattered."""
@@ -129,7 +144,10 @@ class MLP(TableModel):
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
-        # A quiet start: otherwise the first steps silence units only to be rid of their noise.
+        self._start_quietly()
+
+    def _start_quietly(self) -> None:
+        """Otherwise the first steps silence units only to be rid of their noise."""
         assign(self.layers[-1].weight, 0.3 * self.layers[-1].weight)
 
     def input_keep_prob(self, keep_prob: Mapping[str, Tensor]) -> Tensor:

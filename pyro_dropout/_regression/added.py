@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pyro_dropout._core.moments import Moments
-from pyro_dropout._gaussian.clusters import Random
+from pyro_dropout._gaussian.clusters import Random, row_variance
 from pyro_dropout.likelihoods._observation import Observation
 
 
@@ -17,6 +17,7 @@ class Added:
     """By row and predictor: a shift, the variance of what is new, and a factor on the noise.
 
     The shift holds the mean of any `random` effects, and `z` says which belong to each row.
+    A `likelihood` takes the place of the member's. `given` is what it takes for each row.
     """
 
     mean: Tensor
@@ -24,12 +25,13 @@ class Added:
     scale: Tensor | None = None
     random: Random | None = None
     z: Any = None
+    likelihood: Any = None
+    given: tuple[Tensor, ...] = ()
 
     def __getitem__(self, rows: slice) -> Self:
         parts = {name: getattr(self, name) for name in ("mean", "var", "scale", "z")}
-        return replace(
-            self, **{name: part[rows] for name, part in parts.items() if part is not None}
-        )
+        parts = {name: part[rows] for name, part in parts.items() if part is not None}
+        return replace(self, given=tuple(own[rows] for own in self.given), **parts)
 
     def lean(self) -> Tensor | None:
         """Return how each row's shift moves with the weights, for `Sampled.predictor`."""
@@ -41,14 +43,15 @@ class Added:
         """Add the known clusters' own variance, for rows whose effects are not drawn."""
         if self.random is None:
             return self
-        clusters, by_output = self.random.over(self.z), zip(*self.random.doubt, strict=True)
-        known = np.column_stack([clusters.row_variance(list(own)) for own in by_output])
+        known = np.column_stack(
+            [row_variance(self.z, own) for own in zip(*self.random.doubt, strict=True)]
+        )
         return replace(self, var=self.var + self.var.new_tensor(known))
 
     def widen(self, fn: Observation) -> Observation:
         f = fn.f + Moments(torch.zeros_like(self.var), self.var) if self.var.any() else fn.f
         noise = fn.noise if self.scale is None else (fn.noise[0] * self.scale, *fn.noise[1:])
-        return Observation(fn.likelihood, f, noise)
+        return Observation(self.likelihood or fn.likelihood, f, (*noise, *self.given))
 
 
 Offset = Tensor | Added | None

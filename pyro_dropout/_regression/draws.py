@@ -31,10 +31,12 @@ def draw_mixture(
     *,
     prior: bool = False,
     n_fitted: float | None = None,
+    salt: int = 0,
 ) -> dict[str, np.ndarray]:
     """Draw from each member in proportion to its weight, given ``rows = (x, y, offset)``.
 
     Given `n_fitted`, the weight of the training rows, a linear member's intercept is drawn too.
+    Another `salt` gives the engine's members the same weights, and other outcomes.
 
     Returns
     -------
@@ -55,7 +57,7 @@ def draw_mixture(
             passes = _passes(member, rows, len(places), prior)
             context = member.posterior.replay(seed)
         else:
-            own, context = member.weights, isolated(seed)
+            own, context = member.weights, isolated(seed + salt)
             at = own.evenly(num_samples)[1][places] if isinstance(own, Sampled) else places
             passes = _solved_passes(member, rows, at, rng)
         with context, _uncertain_intercept(member, n_fitted):
@@ -97,25 +99,34 @@ def _uncertain_intercept(member: Member, n_fitted: float | None) -> AbstractCont
     return likelihood.register_forward_pre_hook(shift)
 
 
-def _solved_passes(
-    member: Solved, rows: tuple[Design, Tensor, Offset], at: np.ndarray, rng: Any
-) -> Iterator[tuple[str, Tensor]]:
-    (x, y, offset), sampled = rows, member.weights
+def predictors(
+    member: Solved, x: Design, offset: Offset, at: np.ndarray, rng: Any
+) -> Iterator[tuple[Tensor, dict[str, Tensor]]]:
+    """Yield runs of draws of the predictor before its offset, and of what it is made from."""
+    sampled = member.weights
     step = max(_CELLS_PER_PASS // (max(x.shape) * sampled.mean.shape[1]), 1)
     for start in range(0, len(at), step):
         drawn = sampled.draw(at[start : start + step], rng)
         weights, bias = (torch.from_numpy(part).to(x.device) for part in drawn[1:])
-        f = x.times(weights) + bias[:, None]
+        f, parts = x.times(weights) + bias[:, None], {"weights": weights, "bias": bias}
         if isinstance(sampled, Sampled):
-            yield "z", torch.from_numpy(drawn[0])
+            parts["z"] = torch.from_numpy(drawn[0])
         if isinstance(sampled, Sampled) and isinstance(offset, Added) and offset.random is not None:
             moved = np.concatenate([drawn[1], drawn[2][:, None]], 1) - sampled.mean
             effects = offset.random.draw(moved[:, [*sampled.varying, -1]], rng)
             f = f + f.new_tensor(np.stack([offset.z @ own for own in effects]))
-            yield "random", f.new_tensor(offset.random.mean + effects)
+            parts["random"] = f.new_tensor(offset.random.mean + effects)
+        yield f, parts
+
+
+def _solved_passes(
+    member: Solved, rows: tuple[Design, Tensor, Offset], at: np.ndarray, rng: Any
+) -> Iterator[tuple[str, Tensor]]:
+    x, y, offset = rows
+    for f, parts in predictors(member, x, offset, at, rng):
         fn = observed(member, Moments(f), offset)
-        yield "y", fn.sample().reshape(len(bias), len(x), -1)
-        yield from {"log_likelihood": fn.log_density(y), "weights": weights, "bias": bias}.items()
+        yield "y", fn.sample().reshape(len(f), len(x), -1)
+        yield from {"log_likelihood": fn.log_density(y), **parts}.items()
 
 
 def _passes(
@@ -123,6 +134,8 @@ def _passes(
 ) -> Iterator[tuple[str, Tensor]]:
     x, y, offset = rows
     call = (member.inputs(x), y), {"offset": offset.mean if isinstance(offset, Added) else offset}
+    if isinstance(offset, Added):
+        call[1].update(zip(member.likelihood.takes, offset.given, strict=False))
     for draws in draw(member.posterior, *call, count, prior=prior):
         outcomes = draws.predicted["y"]
         size = len(outcomes)

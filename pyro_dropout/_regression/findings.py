@@ -10,6 +10,7 @@ from pyro_dropout._core.checks import check_count, check_fraction
 from pyro_dropout._core.notices import warn
 from pyro_dropout._core.words import listing
 from pyro_dropout._encoding.encoding import ALWAYS, CLUSTER, NEVER
+from pyro_dropout._encoding.groupings import Grouping
 from pyro_dropout._encoding.roles import Roles
 from pyro_dropout._gaussian.findings import chance, control_fdr, credible_sets, likeliest
 from pyro_dropout._gaussian.sampled import Sampled
@@ -23,6 +24,9 @@ HIGH_DENSE_WEIGHT = 0.7
 #: An uncertain effect this large, in log-odds for a typical change, is bounded by no row.
 SEPARATING = 4.0
 
+#: With fewer draws that keep a category, its weights are taken to be independent.
+_FEWEST_DRAWS = 100
+
 
 def selected(fit: TableFit, fdr: float) -> np.ndarray:
     """Return the inputs under the masks that are chosen at this rate, and those always kept."""
@@ -35,7 +39,7 @@ def selected(fit: TableFit, fdr: float) -> np.ndarray:
 def select(fit: TableFit, fdr: float) -> list[Any]:
     """Return the names of the `selected`, with a warning where they would mislead."""
     positions = selected(fit, fdr)
-    _warn_if_dense(fit)
+    warn(dense_notice(fit))
     if (fit.encoding.input_mask[positions] == ALWAYS).all() and len(sets(fit, 0.95)):
         warn(
             "No single input stands out, because correlated ones share their probability. "
@@ -92,7 +96,7 @@ def effects(fit: TableFit, level: float) -> pd.DataFrame:
     terms, plain = encoding.columns.terms, slice(encoding.columns.terms.n_plain)
     kinds = terms.kinds()[plain]
     effect = encoding.slopes(selection.effect)
-    margin = ndtri((1 + level) / 2) * encoding.slopes(selection.effect_scale)
+    margin = ndtri((1 + level) / 2) * encoding.in_units(_contrast_scale(fit))
     spread = np.zeros(len(effect))
     spread[encoding.plain.index] = encoding.plain.deviation
     size = effect.shape[1]
@@ -111,6 +115,19 @@ def effects(fit: TableFit, level: float) -> pd.DataFrame:
     return frame.sort_values("input", kind="stable", ignore_index=True)
 
 
+def _contrast_scale(fit: TableFit) -> np.ndarray:
+    """Return `effect_scale`, with a category's levels set against its baseline."""
+    scale, sampled = fit.selection.effect_scale.copy(), fit.selection.sampled
+    for span, share in fit.encoding.plain.categories:
+        rng, own = np.random.default_rng(0), scale[span]
+        draws = sampled.reported(np.r_[span], rng) if sampled else np.zeros((0, *own.shape))
+        if len(draws := draws[draws.any((1, 2))]) < _FEWEST_DRAWS:
+            own[:] = ((1 + 2 * share) * own**2 + share**2 * (own**2).sum(0)) ** 0.5
+        else:
+            own *= (draws + share * draws.sum(1, keepdims=True)).std(0) / draws.std(0)
+    return scale
+
+
 def summary(fit: TableFit, level: float) -> pd.DataFrame:
     check_fraction("level", level)
     columns, target = fit.encoding.columns, fit.encoding.target
@@ -126,6 +143,8 @@ def summary(fit: TableFit, level: float) -> pd.DataFrame:
                 ratios = np.exp(table[["effect", "lower", "upper"]].to_numpy())
             table[[f"{ratio}_ratio{end}" for end in ("", "_lower", "_upper")]] = ratios
     inputs, notes = table.pop("input").to_numpy(), _notes(fit)
+    ends = table.filter(regex="^(effect|lower|upper)$|_ratio").columns
+    table.loc[fit.encoding.input_mask[inputs] == CLUSTER, ends] = np.nan
     for position in np.flatnonzero(fit.encoding.input_mask == NEVER).tolist():
         notes.setdefault(position, "Constant, so it gets no effect.")
     for position in np.flatnonzero(fit.encoding.input_mask == ALWAYS).tolist():
@@ -139,7 +158,7 @@ def summary(fit: TableFit, level: float) -> pd.DataFrame:
         table["keep_prob_se"] = errors[fit.encoding.input_mask[inputs]]
     table["note"] = [notes.get(position, "") for position in inputs.tolist()]
     table.index = pd.Index(names(fit, inputs), name="input", tupleize_cols=False)
-    _warn_if_dense(fit)
+    warn(dense_notice(fit))
     return table
 
 
@@ -147,8 +166,10 @@ def spreads(fit: TableFit) -> pd.DataFrame:
     """Return the standard deviation among clusters of each random effect, for each output."""
     encoding, rows = fit.encoding, []
     for grouping, among in zip(
-        encoding.groupings, fit.random.covariance if fit.random else (), strict=True
+        encoding.shared, fit.random.covariance if fit.random else (), strict=True
     ):
+        if not isinstance(grouping, Grouping):
+            continue
         name, texts = grouping.name(encoding.columns), encoding.columns.texts
         sizes = among.diagonal(0, 1, 2).T ** 0.5 / np.append(1, grouping.scaling.scale)[:, None]
         for slope, own in zip(
@@ -162,8 +183,10 @@ def spreads(fit: TableFit) -> pd.DataFrame:
 
 
 def _with_spreads(fit: TableFit, table: pd.DataFrame) -> pd.DataFrame:
-    random = spreads(fit)
-    table = pd.concat([table[~table["input"].isin(random["input"])], random])
+    if not len(random := spreads(fit)):
+        return table
+    named = random["input"][fit.encoding.input_mask[random["input"]] == CLUSTER]
+    table = pd.concat([table[~table["input"].isin(named)], random])
     return table.sort_values("input", kind="stable", ignore_index=True)
 
 
@@ -174,19 +197,24 @@ def notices(fit: TableFit) -> list[str]:
     never = np.flatnonzero(fit.encoding.input_mask == NEVER).tolist()
     if constant := names(fit, [position for position in never if position not in notes]):
         texts.append(f"Constant, and so given no effect: {listing(constant, 10, str)}.")
-    if fit.noise is not None:
-        ratio = np.exp(np.ptp(fit.noise.limits[:, -1]))
-        texts.append(
-            f"The noise depends on the inputs: its largest is {ratio:.3g} times its least."
-        )
     sampled = fit.selection.sampled
-    if sampled and (text := screening_notice(len(sampled.masks), len(sampled.keep_prob))):
+    count = fit.encoding.n_masks
+    if sampled and (text := screening_notice(int((sampled.masks < count).sum()), count)):
         texts.append(text)
     return [*texts, *(notice.text for notice in columns.notices.all if notice.about is None)]
 
 
 def _notes(fit: TableFit) -> dict[int, str]:
     encoding, notes = fit.encoding, fit.encoding.columns.notices.by_input()
+    for own in encoding.shared:
+        if isinstance(own, Grouping):
+            text, position = f"Random effects for {own.count:,} clusters.", own.inputs[-1]
+            if nameless := own.count - len(own.levels):
+                text += (
+                    f" Missing in {nameless:,} of the rows: each counts as a cluster of its own."
+                )
+            if text not in (before := notes.get(position, "")):
+                notes[position] = f"{before} {text}".strip()
     if fit.shift is not None and encoding.target.likelihood.ratio and len(encoding.used):
         is_huge = abs(fit.selection.effect).max(1) > SEPARATING
         is_huge &= (fit.selection.effect_scale.max(1) > 1) & (encoding.groups == ALWAYS)
@@ -205,12 +233,13 @@ def favours_dense(fit: TableFit) -> bool:
     return fit.dense_weight > HIGH_DENSE_WEIGHT and any(fit.selection.keep_prob < 0.5)
 
 
-def _warn_if_dense(fit: TableFit) -> None:
-    if favours_dense(fit):
-        warn(
-            f"The evidence favours many small effects (dense_weight_ is {fit.dense_weight:.2f}), "
-            "so inputs with a low keep probability may still help to predict."
-        )
+def dense_notice(fit: TableFit) -> str | None:
+    if not favours_dense(fit):
+        return None
+    return (
+        f"The evidence favours many small effects (dense_weight_ is {fit.dense_weight:.2f}), "
+        "so inputs with a low keep probability may still help to predict."
+    )
 
 
 def _require_evidence(fit: TableFit, name: str, share: float) -> None:

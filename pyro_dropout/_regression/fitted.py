@@ -1,8 +1,9 @@
 """The record of a table's fit, and its predictions in the user's units."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import scipy.sparse
@@ -11,16 +12,19 @@ from scipy.special import logsumexp
 from torch import Tensor
 
 from pyro_dropout._core.notices import warn
-from pyro_dropout._data.design import Design, as_tensor
+from pyro_dropout._data.design import Design, Stream, as_tensor
+from pyro_dropout._encoding.columns import as_table
 from pyro_dropout._encoding.encoding import Encoding
 from pyro_dropout._gaussian.clusters import Random
+from pyro_dropout._gaussian.expansion import array
 from pyro_dropout._gaussian.findings import Selection, by_parent
 from pyro_dropout._gaussian.sampled import Sampled
 from pyro_dropout._regression.added import Added, Offset
 from pyro_dropout._regression.curves.beyond import doubt, far_rows
 from pyro_dropout._regression.member import Guided, Member
 from pyro_dropout._regression.mixture import Mixture
-from pyro_dropout._regression.noise import Noise
+from pyro_dropout._regression.noise import Form, Formed, Size
+from pyro_dropout.likelihoods import Beta, Binomial
 
 
 @dataclass(frozen=True)
@@ -46,9 +50,15 @@ class TableFit:
     sizes : array, shape (n_shapes, k), or None in a model without curves
         The standard deviation that each curve and pair gives to the predictor.
     cautions : list of str
-        How the model seems not to suit the table.
+        The warnings about the fit.
     random : Random or None
-    noise : Noise or None
+    noise, form : Size and Form, or None
+    floor : array, shape (k,), or -inf
+        Under which y does not go, in the user's units.
+    is_overdispersed : bool
+        Whether the negative binomial stands in for a Poisson.
+    additions : list of Addition
+        Those that the other fields do not show.
     lacks : str or None
         Why there are no curves and no joint probabilities, if the record cannot give them.
     """
@@ -65,7 +75,11 @@ class TableFit:
     sizes: Any = None
     cautions: list[str] = field(default_factory=list)
     random: Random | None = None
-    noise: Noise | None = None
+    noise: Size | None = None
+    form: Form | None = None
+    floor: Any = -np.inf
+    is_overdispersed: bool = False
+    additions: list[Any] = field(default_factory=list)
     lacks: str | None = None
 
     @property
@@ -102,7 +116,9 @@ class TableFit:
         slopes = self.encoding.slopes(weights)
         return slopes.T, self.encoding.intercepts(slopes, bias)
 
-    def rows(self, X: Any, offset: Any = None, *, as_new: bool = False) -> tuple[Design, Offset]:
+    def rows(
+        self, X: Any, offset: Any = None, *, as_new: bool = False, **given: Any
+    ) -> tuple[Design, Offset]:
         """Return rows and their offset as the members take them. `as_new` forgets all clusters."""
         encoding, device = self.encoding, next(self.lead.model.parameters()).device
         cells = encoding.cells(X, self.owner)
@@ -114,46 +130,64 @@ class TableFit:
             if encoding.target.likelihood.link == "log":  # E[y] stays as it was.
                 centre = -var / 2
         if self.random is not None:
-            parts, found = [], encoding.memberships(X, cells)
-            for grouping, among, (codes, factors) in zip(
-                encoding.groupings, self.random.covariance, found, strict=True
-            ):
-                codes = np.full_like(codes, -1) if as_new else codes
-                parts.append(grouping.design(codes, factors))
-                var = var + np.einsum("na,kab,nb,n->nk", factors, among, factors, codes < 0)
+            parts, unseen = zip(*encoding.memberships(X, cells, as_new), strict=True)
+            for factors, among in zip(unseen, self.random.covariance, strict=True):
+                var = var + np.einsum("na,kab,nb->nk", factors, among, factors)
             z = scipy.sparse.hstack(parts, format="csr")
         added = self.added(x, encoding.offset(offset, len(x), device), z)
-        if not var.any():
+        if not (var.any() or any(own is not None for own in given.values())):
             return x, added
         added = added if isinstance(added, Added) else self._plainly(x, added)
-        return x, replace(
-            added, mean=added.mean + added.mean.new_tensor(centre), var=added.var.new_tensor(var)
-        )
+        taken = encoding.target.likelihood.read_given(None, len(x), given)
+        like = added.mean.new_tensor
+        columns = tuple(own.to(added.mean) for own in taken.values())
+        return x, replace(added, mean=added.mean + like(centre), var=like(var), given=columns)
+
+    def periods(self, y: np.ndarray, start: np.ndarray) -> Iterator[tuple[Self, Any, Any]]:
+        """Yield a fit of times as it is in each period, with y and the start within that."""
+        columns, hazard = self.encoding.columns, cast(Any, self.encoding.target.likelihood)
+        if not columns.changes:
+            yield self, y, start
+            return
+        for period, (within, begin) in enumerate(hazard.split(y, start)):
+            own = replace(columns, changes=[replace(c, period=period) for c in columns.changes])
+            yield replace(self, encoding=replace(self.encoding, columns=own)), within, begin
+
+    def spells(self, y: np.ndarray, given: dict[str, Any]) -> list[tuple[Self, Any, Any]]:
+        """Return any fit, y and what is given, in the parts whose likelihoods multiply."""
+        if "start" not in given:
+            return [(self, y, given)]
+        found = self.periods(y[:, 0], given["start"])
+        return [(fit, own[:, None], given | {"start": start}) for fit, own, start in found]
 
     def added(self, x: Design, offset: Tensor | None, z: Any) -> Offset:
         """Return all that is added to rows within the training range and its clusters."""
         if self.shift is not None:
             shift = as_tensor(self.shift).to(x.device)
             offset = self._plainly(x, offset).mean + x.times(shift[:-1]) + shift[-1]
-        if self.random is None and self.noise is None:
+        if self.random is None and self.noise is None and self.form is None:
             return offset
-        added = self._plainly(x, offset)
-        if self.noise is not None:
-            added = replace(added, scale=self.noise.scale(self.mixture, x))
-        if self.random is None:
+        added = replace(self._plainly(x, offset), likelihood=self._formed)
+        if self.random is not None:
+            mean = added.mean + added.mean.new_tensor(z @ self.random_mean)
+            added = replace(added, mean=mean, random=self.random, z=z)
+        if self.noise is None:
             return added
-        mean = added.mean + added.mean.new_tensor(z @ self.random_mean)
-        return replace(added, mean=mean, random=self.random, z=z)
+        weights, bias = (part.to(x.device) for part in self.mixture.coefficients())
+        mean = x.times(weights) + self.noise.is_whole * (bias + added.mean)
+        return replace(added, scale=mean.new_tensor(self.noise.of(x, mean.cpu().numpy())))
+
+    @cached_property
+    def _formed(self) -> Formed | None:
+        return self.form and Formed(self.form)
 
     @cached_property
     def random_mean(self) -> np.ndarray:
         """The random effects that go with `weights`."""
         random, sampled = cast(Random, self.random), cast(Sampled, self.selection.sampled)
-        if self.shift is None or random.lean is None:
+        if self.shift is None:
             return random.mean
-        return random.mean + np.einsum(
-            "kqc,ck->qk", random.lean, self.shift[[*sampled.varying, -1]]
-        )
+        return random.mean + random.moved(self.shift[[*sampled.varying, -1]])
 
     def _plainly(self, x: Design, offset: Tensor | None) -> Added:
         shape = len(x), self.encoding.target.likelihood.n_outputs
@@ -165,19 +199,29 @@ class TableFit:
         log_prob = self.mixture.class_log_prob(*self.rows(X), len(classes)).cpu().numpy()
         return log_prob - logsumexp(log_prob, axis=1, keepdims=True)
 
-    def mean(self, X: Any, offset: Any) -> np.ndarray:
+    def mean(self, X: Any, offset: Any, **given: Any) -> np.ndarray:
         """Return E[y], shaped ``(n_rows, k)``."""
-        mean = self.mixture.mean(*self.rows(X, offset))
-        return self.encoding.target.units.undo(mean.cpu().numpy())
+        mean = self.mixture.mean(*self.rows(X, offset, **given))
+        return np.maximum(self.encoding.target.units.undo(mean.cpu().numpy()), self.floor)
 
-    def interval(self, X: Any, level: float, offset: Any) -> np.ndarray:
+    def interval(self, X: Any, level: float, offset: Any, trials: Any = None) -> np.ndarray:
         """Return the ends of central intervals for a new y, shaped ``(2, n_rows, k)``."""
-        x, offset = self.rows(X, offset)
+        (x, offset), likelihood = (
+            self.rows(X, offset, trials=trials),
+            self.encoding.target.likelihood,
+        )
+        if trials is None and isinstance(likelihood, Binomial):  # A row's own chance has no ends.
+            offset = offset if isinstance(offset, Added) else self._plainly(x, offset)
+            never = torch.full_like(offset.mean, -99)
+            offset = replace(offset, likelihood=Beta(likelihood.n_outputs), given=(never, never))
         ends = self.mixture.quantiles(x, [(1 - level) / 2, (1 + level) / 2], offset)
-        return self.encoding.target.units.undo(ends)
+        return np.maximum(self.encoding.target.units.undo(ends), self.floor)
 
-    def log_density(self, X: Any, y: Any, offset: Any) -> np.ndarray:
-        (x, offset), target = self.rows(X, offset), self.encoding.target
-        outcomes = as_tensor(target.to_model(target.read(y, len(x)))).to(x.device)
-        density = self.mixture.log_density(x, outcomes, offset)
-        return density.cpu().numpy() - np.log(target.units.scale).sum()
+    def log_density(self, X: Any, y: Any, offset: Any, trials: Any = None) -> np.ndarray:
+        target, total = self.encoding.target, []
+        values = target.read(y, X.shape[0] if isinstance(X, Stream) else as_table(X).shape[0])
+        for fit, own, given in self.spells(values, self.encoding.given(X, y, values, trials)):
+            x, added = fit.rows(X, offset, **given)
+            outcomes = as_tensor(target.to_model(own)).to(x.device)
+            total.append(array(self.mixture.log_density(x, outcomes, added)))
+        return np.sum(total, axis=0) - np.log(target.units.scale).sum()

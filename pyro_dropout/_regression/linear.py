@@ -11,10 +11,10 @@ from scipy.special import expit, logit
 from pyro_dropout._core.params import assign
 from pyro_dropout._data.design import DenseDesign, as_tensor
 from pyro_dropout._encoding.task import Task
-from pyro_dropout._gaussian.adjustment import Adjusted, adjust
+from pyro_dropout._gaussian.adjustment import adjust
 from pyro_dropout._gaussian.clusters import ROUGH, Clusters, Random, with_spreads
 from pyro_dropout._gaussian.expansion import Expansion, Point, array
-from pyro_dropout._gaussian.findings import Selection, by_parent, find_signals
+from pyro_dropout._gaussian.findings import Selection, any_kept, by_parent, find_signals
 from pyro_dropout._gaussian.left_out import divided, share_of
 from pyro_dropout._gaussian.prior import Blocks
 from pyro_dropout._gaussian.ridge import ridge_path
@@ -23,8 +23,9 @@ from pyro_dropout._gaussian.sampler import sample
 from pyro_dropout._layers.priors import UNMASKED_SCALE
 from pyro_dropout._models.glm import GLM
 from pyro_dropout._regression.member import Guided, Member, Solved
+from pyro_dropout._regression.mixture import Mixture
 from pyro_dropout._variational.outcome import Observed, around
-from pyro_dropout.guides import FixedGuide, FORGuide, UORGuide
+from pyro_dropout.guides import BlockGuide, FixedGuide, FORGuide, UORGuide
 from pyro_dropout.likelihoods._registry import fresh
 
 GUIDES = {"for": FORGuide, "uor": UORGuide, "fixed": FixedGuide}
@@ -43,8 +44,9 @@ _RIDGE = 0.01
 class Found(NamedTuple):
     members: list[Member]
     selection: Selection
-    adjusted: Adjusted | None = None
+    shift: np.ndarray | None = None
     random: Random | None = None
+    expansion: Any = None
 
 
 def build(task: Task, ridge: float = 0.0) -> GLM:
@@ -84,6 +86,8 @@ def carried_on(
 
     `weights` are those if kept, with the intercept last.
     """
+    if not task.occam:
+        return fit_guide(task, guide)
     task, outcome = task.given_effects(), cast(Observed, there.outcome)
     model = build(task)
     model.likelihood.load_state_dict(outcome.likelihood.state_dict())
@@ -103,7 +107,9 @@ def carried_on(
         made = FORGuide(model, init_keep_prob=start.to(task.x.device))
     else:
         made = (guide if callable(guide) else GUIDES[guide])(model)
-    return Guided(task.fit(model, made, warm_start=True, tol=1e-4))  # It starts near its optimum.
+    # It starts near its optimum, and in the ensemble it only starts the sampler.
+    tol = 1e-3 if guide == "ensemble" else 1e-4
+    return Guided(task.fit(model, made, warm_start=True, tol=tol))
 
 
 def with_first_effects(task: Task) -> Task:
@@ -112,9 +118,10 @@ def with_first_effects(task: Task) -> Task:
     y, weight = task.y.cpu().reshape(len(task.y), -1), task.weight.cpu()
     base = y.new_zeros(len(y), likelihood.n_outputs)
     base += 0 if task.offset is None else task.offset.cpu().reshape(len(y), -1)
+    given = {name: own.cpu() for name, own in task.given.items()}
     with torch.no_grad():
-        level = array(likelihood._start(y, (weight / weight.sum())[:, None], base))[None]
-    outcome, fitted = Observed.of(likelihood, y, array(weight)), array(base) + level
+        level = array(likelihood._start(y, (weight / weight.sum())[:, None], base, **given))[None]
+    outcome, fitted = Observed.of(likelihood, y, array(weight), **given), array(base) + level
     x, none = DenseDesign(base[:, :0]), np.zeros(0, dtype=int)
     empty = Expansion(x, outcome, level, level[:0], fitted, latent=task.clusters)
     empty = empty.at(Point(fitted, 0 * fitted))
@@ -124,7 +131,9 @@ def with_first_effects(task: Task) -> Task:
 
 def expanded(lead: Guided, task: Task) -> tuple[Expansion, Blocks]:
     """Return what the engine takes, starting from a fit."""
-    expansion, blocks = around(lead.posterior, task.x, task.y, task.weight, task.offset)
+    expansion, blocks = around(
+        lead.posterior, task.x, task.y, task.weight, task.offset, **task.given
+    )
     if task.clusters is not None:
         point = Point(expansion.fitted + task.random_start(), expansion.point.var)
         expansion = replace(expansion, latent=task.clusters).at(point)
@@ -135,18 +144,23 @@ def expanded(lead: Guided, task: Task) -> tuple[Expansion, Blocks]:
 
 def solve(lead: Guided, task: Task, guide: Any) -> Found:
     """Sample the posterior that a fit approximates. A guide that was named still predicts."""
+    if reason_to_refuse(lead):
+        return as_fitted([lead], task.hints.parents)
     expansion, blocks = expanded(lead, task)
     sampled, expansion, alike, _ = sample(expansion, blocks, np.random.default_rng(task.seed))
     adjusted = adjust(expansion, blocks, sampled) if (blocks.groups < 0).any() else None
     shown = adjusted.applied(sampled) if adjusted else sampled
     shown = shown.centred() if task.likelihood.joint else shown
+    if task.clusters is None and task.fit_intercept and task.likelihood.link == "log":
+        shown = shown.lowered(expansion.outcome.overshoot(expansion.predictor(shown.mean)))
     inputs = by_parent(shown, blocks.hints.parents)
     own = slice(np.searchsorted(shown.masks, blocks.n_lines))
     signals = find_signals(inputs.keep_prob, inputs.masks, inputs.flat_z, alike[own, own])
     selection = Selection(inputs.keep_prob, shown.effect, shown.effect_scale, signals, shown)
     if task.clusters is not None:
         members: list[Member] = [replace(lead, weight=0), _solved(shown, expansion.outcome, task)]
-        return Found(members, selection, adjusted, Random.of(expansion, shown))
+        shift = adjusted and adjusted.shift(shown.mean[:-1])
+        return Found(members, selection, shift, Random.of(expansion, shown), expansion)
     point = shown.point(expansion)
     doubt = expansion.outcome.most_doubt(point)
     if not expansion.is_exact:
@@ -158,7 +172,41 @@ def solve(lead: Guided, task: Task, guide: Any) -> Found:
         members[1:] = _weighed(sparse, point, expansion, blocks, task, alike)
     else:
         members[0] = _with_wide_priors(lead, task, guide, sampled, expansion, blocks)
-    return Found(members, selection, adjusted)
+    shift = adjusted and adjusted.shift(Mixture(members).coefficients()[0].numpy())
+    return Found(members, selection, shift, None, expansion)
+
+
+def reason_to_refuse(lead: Guided) -> str | None:
+    if not lead.is_linear:
+        return (
+            "A network's keep probabilities describe one of many local optima. They end near 0 or "
+            "1 whatever the evidence, and keep one of several correlated inputs by chance, so no "
+            "error rate or coverage can be promised. keep_prob_ > 0.5 gives the inputs that it "
+            "uses; for select and credible_sets, fit a linear model (hidden_layer_sizes=())."
+        )
+    if not lead.model.occam:
+        return (
+            "With occam=False keeping an input costs nothing, so its keep probability is no "
+            "evidence that it matters. Fit with occam=True."
+        )
+    if not isinstance(lead.posterior.guide, (FORGuide, BlockGuide)):
+        return (
+            "This guide fixes the keep probabilities or ties them together, so they say "
+            "nothing about which input matters. Fit with guide='ensemble' or 'for'."
+        )
+    return None
+
+
+def as_fitted(members: list[Any], parents: Any) -> Found:
+    """Take the first fit's own keep probabilities and weights, with no intervals and no sets."""
+    member = members[0]
+    keep = member.posterior.keep_prob()
+    if member.is_linear:
+        prob, effect = keep["z"], member.model.linear.weight.detach().cpu().numpy().copy()
+    else:
+        prob, effect = member.model.input_keep_prob(keep), np.zeros((0, 0))
+    by_input = any_kept(prob.double().cpu().numpy(), parents)
+    return Found(members, Selection(by_input, effect, np.full_like(effect, np.nan), []))
 
 
 def _solved(weights: Any, outcome: Any, task: Task) -> Solved:

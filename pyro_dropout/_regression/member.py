@@ -116,7 +116,7 @@ class Solved:
 
     def observation(self, x: Design, offset: Offset) -> Observation:
         lean = None
-        if isinstance(offset, Added) and not self.is_dense:
+        if isinstance(offset, Added) and self.doubt and not self.is_dense:
             lean, offset = offset.lean(), offset.with_doubt()
         f = self.weights.predictor(x, covariance=has_covariance(self.likelihood), lean=lean)
         f = f if self.doubt == 1 else Moments(f.mean, self.doubt * f.variance())

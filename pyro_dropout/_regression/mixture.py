@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 from scipy.optimize import elementwise
+from scipy.special import expit
 from torch import Tensor
 
 from pyro_dropout._core.moments import Moments
+from pyro_dropout._core.progress import advance, shown
 from pyro_dropout._data.design import Design
 from pyro_dropout._regression.added import Offset
 from pyro_dropout._regression.member import Member
@@ -48,6 +50,7 @@ class Mixture:
         return weights, bias
 
     @torch.no_grad()
+    @shown("Predicting")
     def mean(self, x: Design, offset: Offset = None) -> Tensor:
         """Return E[y], or the classes' probabilities, shaped ``(n_rows, k)``."""
         return torch.cat([_mean(parts) for _, parts in self.passes(x, offset)])
@@ -65,11 +68,13 @@ class Mixture:
         return torch.cat(means), torch.cat(variances)
 
     @torch.no_grad()
+    @shown("Predicting")
     def log_density(self, x: Design, y: Tensor, offset: Offset = None) -> Tensor:
         """Return each row's predictive log-density."""
         return torch.cat([_log_density(parts, y[rows]) for rows, parts in self.passes(x, offset)])
 
     @torch.no_grad()
+    @shown("Predicting")
     def class_log_prob(self, x: Design, offset: Offset, n_classes: int) -> Tensor:
         """Return the classes' log-probabilities, ``(n_rows, n_classes)``."""
         blocks = []
@@ -83,6 +88,7 @@ class Mixture:
         return torch.cat(blocks)
 
     @torch.no_grad()
+    @shown("Predicting")
     def quantiles(self, x: Design, probs: Sequence[float], offset: Offset) -> np.ndarray:
         """Return quantiles of a new y, shaped ``(len(probs), n_rows, k)``."""
         passes = self.passes(x, offset)
@@ -98,6 +104,7 @@ class Mixture:
         width = self.members[0].likelihood.n_outputs
         step = max(_ROWS_PER_PASS[self.is_linear] // -(-width // 8), 1)
         for start in range(0, len(x), step):
+            advance(f"row {start:,} of {len(x):,}")
             rows = slice(start, start + step)
             part, shift = x.rows(rows), None if offset is None else offset[rows]
             observations = [member.observation(part, shift) for member in self.members]
@@ -137,6 +144,19 @@ def _quantile(parts: _Parts, prob: float) -> np.ndarray:
         return _cdf(parts, y, rows)[places] - prob
 
     start, cells = mean.ravel(), (np.arange(mean.size),)
+    if (upper := parts[0][1].likelihood.upper) is not None:
+
+        def placed(points: np.ndarray, cells: np.ndarray) -> np.ndarray:
+            logs = np.sinh(points)
+            return upper * expit(logs) if np.isfinite(upper) else start[cells] * np.exp(logs)
+
+        limits = {"xatol": 1e-6, "fatol": 1e-5 * min(prob, 1 - prob)}
+        found = elementwise.find_root(
+            lambda *own: excess(placed(*own), own[1]), (-4, 4), args=cells, tolerances=limits
+        )
+        # Without a root, the quantile is within an end's own chance.
+        end = np.where(found.f_bracket[0] > 0, 0, upper)
+        return np.where(found.success, placed(found.x, *cells), end).reshape(mean.shape)
     if not parts[0][1].likelihood.discrete:
         ends = elementwise.bracket_root(excess, start - 1, start + 1, factor=4, args=cells).bracket
         limits = {"xatol": 1e-12, "fatol": 1e-9 * min(prob, 1 - prob)}

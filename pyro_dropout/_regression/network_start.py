@@ -146,9 +146,9 @@ class Starts:
         with isolated(0):
             (x, y), rows = model.prepare(self.task.x, self.task.y, **self.task.per_row)
             assert y is not None
-            weight, offset = rows["sample_weight"], rows["offset"]
-            f = Moments(model.initial_intercept(y, weight, offset).expand(len(x), -1))
+            f = Moments(model.initial_intercept(y, **rows).expand(len(x), -1))
+            offset = rows.pop("offset")
             if offset is not None:
                 f = model.likelihood.shift(f, offset.reshape(len(x), -1))
-            trace = poutine.trace(model.likelihood).get_trace(f, y, sample_weight=weight)
+            trace = poutine.trace(model.likelihood).get_trace(f, y, **rows)
             return float(trace.log_prob_sum())

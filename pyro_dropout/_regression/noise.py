@@ -1,87 +1,100 @@
-"""Noise whose size depends on the inputs: a second masked regression, on the residuals."""
+"""Noise that varies with the inputs, leans, has heavy tails, or is shared between targets."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from pyro_dropout._data.design import DenseDesign, Design, as_tensor
-from pyro_dropout._data.scaling import Scaling, weighted_quantile
-from pyro_dropout._encoding.task import Task
-from pyro_dropout._regression.added import Offset
-from pyro_dropout._regression.linear import fit_guide, solve
-from pyro_dropout._regression.mixture import Mixture
-from pyro_dropout.likelihoods._heteroscedastic import Spread
-
-_MOST_COLUMNS, _MOST_CELLS = 100, 20_000_000
-
-#: Features are held within Tukey's outer fences, this many interquartile ranges past the quartiles.
-#: The noise is the exponential of a line, which a skewed column's tail would take to any size.
-_FENCE = 3
+from pyro_dropout._core.moments import Moments
+from pyro_dropout._data.design import Design, as_tensor
+from pyro_dropout._gaussian.expansion import array
+from pyro_dropout.likelihoods import Normal
 
 
 @dataclass(frozen=True)
-class Noise:
-    """The logarithm of a factor on the fit's noise, ``features @ weights[:-1] + weights[-1]``.
+class Size:
+    """The logarithm of a factor on the noise: a sum of broken lines, held within `limits`.
 
-    The features are some of the model's `columns`, its mean predictor, and that squared. They are
-    held within their fenced `limits`, and the result within its training range, which comes last.
+    Attributes
+    ----------
+    features : array of int
+        What each line runs along: a column of the model, or from -k to -1 an output's mean.
+    knots, values : lists of arrays, shapes (m,) and (m, k)
+        Beyond its knots a line is level.
+    limits : array, shape (2, k)
+    is_whole : bool
+        Whether a mean is the whole predictor, or only what the terms add to it.
     """
 
-    columns: np.ndarray
-    limits: np.ndarray  # (2, n_features + k)
-    weights: np.ndarray  # (n_features + 1, k)
+    features: np.ndarray
+    knots: list[np.ndarray]
+    values: list[np.ndarray]
+    limits: np.ndarray
+    is_whole: bool = True
 
-    @classmethod
-    def learn(
-        cls, mixture: Mixture, task: Task, offset: Offset, n_plain: int, precision: Any = 1.0
-    ) -> Self:
-        """`task` has the rows' own weights, and the fit had those times `precision`."""
-        mean, var = mixture.predictor(task.x, offset)
-        y = task.likelihood.linked(task.y).reshape(mean.shape)
-        scale = mixture.members[0].noise[0]
-        leverage = (var * precision / scale**2).clamp(max=0.8)  # A fit leans towards its rows.
-        squares = ((y - mean) / scale) ** 2 / (1 - leverage)
-        excess = (squares - task.weight @ squares / task.weight.sum()) * task.weight[:, None]
-        promise = task.x.transpose_times(excess).square().sum(1)[:n_plain]
-        count = min(_MOST_COLUMNS, _MOST_CELLS // len(y))
-        columns = promise.argsort(descending=True, stable=True)[:count].sort().values.cpu().numpy()
-
-        features, weight = _features(mixture, task.x, columns), task.weight.cpu().numpy()
-        features = features.clip(*_fences(features, weight))
-        centre = np.average(features, 0, weight)
-        spread = np.average((features - centre) ** 2, 0, weight) ** 0.5
-        scaling = Scaling(centre, np.where(spread > 1e-9, spread, 0))
-        x, groups = DenseDesign(as_tensor(scaling.apply(features))), torch.arange(len(centre))
-        rows = x, squares.sqrt().squeeze(1).cpu(), as_tensor(weight), None
-        second = Task(
-            *rows, Spread(y.shape[1]), groups, seed=task.seed, options={"progress": False}
-        )
-        members = solve(fit_guide(second, "ensemble"), second, "ensemble").members
-        weights, bias = (part.numpy() for part in Mixture(members).coefficients())
-        weights = weights * scaling.inverse[:, None]
-        bias = bias - centre @ weights
-        seen = np.column_stack([features, features @ weights + bias])[weight > 0]
-        return cls(columns, np.stack([seen.min(0), seen.max(0)]), np.vstack([weights, bias]))
-
-    def scale(self, mixture: Mixture, x: Design) -> Tensor:
-        """Return the factor for each row and target."""
-        limits, ends = np.hsplit(self.limits, [len(self.weights) - 1])
-        features = _features(mixture, x, self.columns).clip(*limits)
-        log_scale = (features @ self.weights[:-1] + self.weights[-1]).clip(*ends)
-        return as_tensor(np.exp(log_scale)).to(x.device)
+    def of(self, x: Design | Callable[[np.ndarray], np.ndarray], mean: np.ndarray) -> np.ndarray:
+        """Return the factor for each row and target. `x` may be a function that gives columns."""
+        is_column = self.features >= 0
+        along = np.empty((len(mean), len(self.features)))
+        if len(index := self.features[is_column]):
+            along[:, is_column] = (
+                x(index)
+                if callable(x)
+                else array(
+                    x.stack(lambda part: part.columns(as_tensor(index).to(x.device)), len(index))
+                )
+            )
+        along[:, ~is_column] = mean[:, self.features[~is_column]]
+        total = np.zeros((len(mean), self.limits.shape[1]))
+        for own, knots, values in zip(along.T, self.knots, self.values, strict=True):
+            total += np.column_stack([np.interp(own, knots, line) for line in values.T])
+        return np.exp(total.clip(*self.limits))
 
 
-def _fences(features: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """A feature that mostly has one value, such as a rare flag, keeps its whole range."""
-    shares = np.array([0.25, 0.75])
-    low, high = np.transpose([weighted_quantile(values, weight, shares) for values in features.T])
-    reach = np.where(low < high, _FENCE * (high - low), np.inf)
-    return np.stack([low - reach, high + reach])
+class Form(NamedTuple):
+    """A mixture of c Normals over k targets, in units of the noise's scale."""
+
+    shares: np.ndarray  # (c,)
+    means: np.ndarray  # (c, k)
+    covariances: np.ndarray  # (c, k, k)
+
+    def over(self, scale: np.ndarray) -> "Form":
+        return Form(self.shares, self.means / scale, self.covariances / scale / scale[:, None])
 
 
-def _features(mixture: Mixture, x: Design, columns: np.ndarray) -> np.ndarray:
-    mean = x.times(mixture.coefficients()[0].to(x.device))
-    return torch.cat([x.columns(as_tensor(columns).to(x.device)), mean, mean**2], 1).cpu().numpy()
+class Formed(Normal):
+    """y = f + scale * noise, where the noise has a `Form`. It is for predictions only."""
+
+    def __init__(self, form: Form) -> None:
+        super().__init__(form.means.shape[1])
+        self.form = form
+
+    def _parts(self, f: Moments, scale: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return each part's share, and y's mean and covariance in it, on a last batch axis."""
+        shares, means, covariances = (f.mean.new_tensor(part) for part in self.form)
+        scale = scale.expand_as(f.mean)[..., None, :]
+        doubt = f.variance().expand_as(f.mean).diag_embed()[..., None, :, :]
+        spread = covariances * scale[..., None] * scale[..., None, :]
+        return shares, f.mean[..., None, :] + scale * means, spread + doubt
+
+    def _mixture(self, f: Moments, scale: Tensor) -> Any:
+        shares, mean, covariance = self._parts(f, scale)
+        root = covariance.sqrt() if self.n_outputs == 1 else torch.linalg.cholesky(covariance)
+        parts = dist.MultivariateNormal(mean, scale_tril=root, validate_args=False)
+        return dist.MixtureSameFamily(dist.Categorical(shares.expand(mean.shape[:-1])), parts)
+
+    def distribution(self, f: Tensor, *noise: Tensor) -> Any:
+        return self._mixture(Moments(f), *noise)
+
+    def predictive_log_density(self, y: Tensor, f: Moments, *noise: Tensor) -> Tensor:
+        """The targets' joint density, as one column."""
+        return self._mixture(f, *noise).log_prob(y)[..., None]
+
+    def predictive_cdf(self, y: np.ndarray, f: Moments, *noise: Tensor) -> np.ndarray:
+        shares, mean, covariance = self._parts(f, *noise)
+        standard = (mean.new_tensor(y)[..., None, :] - mean) / covariance.diagonal(0, -2, -1).sqrt()
+        return array(shares @ torch.special.ndtr(standard))

@@ -13,8 +13,9 @@ from pyro_dropout._encoding.columns import Columns
 from pyro_dropout._encoding.encoding import Encoding
 from pyro_dropout._encoding.groupings import Grouping
 from pyro_dropout._encoding.scaling import UsedTerms
-from pyro_dropout._encoding.shapes import Basis, Shape
+from pyro_dropout._encoding.shapes import Basis, Change, Shape
 from pyro_dropout._encoding.targets import Target
+from pyro_dropout._encoding.times import Clock, Drift, Season, Shared
 from pyro_dropout._gaussian.clusters import Random
 from pyro_dropout._gaussian.findings import Selection, Signal
 from pyro_dropout._gaussian.ridge import Ridge
@@ -23,15 +24,18 @@ from pyro_dropout._models.glm import GLM
 from pyro_dropout._models.mlp import MLP
 from pyro_dropout._regression.fitted import TableFit
 from pyro_dropout._regression.member import Guided, Member, Solved
-from pyro_dropout._regression.noise import Noise
+from pyro_dropout._regression.noise import Form, Size
 from pyro_dropout._variational.posterior import Posterior
 from pyro_dropout.guides._fixed import restored, saved_origin
 from pyro_dropout.likelihoods._registry import describe, fresh, rebuild
 
 State = dict[str, Any]
-_PLAIN = ("refusal", "n_iter", "converged", "extras", "shift", "sizes", "cautions", "lacks")
+_PLAIN = ["refusal", "n_iter", "converged", "extras", "shift", "sizes", "cautions", "lacks"]
+_PLAIN += ["floor", "is_overdispersed"]
+_DRIFT = ("series", "times", "step", "memory")
 _RIDGE = ("mean", "basis", "var", "rest", "noise")
-_RANDOM, _NOISE = ("covariance", "mean", "doubt", "lean"), ("columns", "limits", "weights")
+_RANDOM = ("covariance", "mean", "doubt", "lean")
+_NOISE = ("features", "knots", "values", "limits", "is_whole")
 _SAMPLED = ("keep_prob", "keep_prob_se", "mean", "noise", "masks", "weights", "bias")
 
 
@@ -52,6 +56,8 @@ def table_state(fit: TableFit) -> State:
         "sampled": found.sampled and _sampled_state(found.sampled),
         "random": fit.random and {name: getattr(fit.random, name) for name in _RANDOM},
         "noise": fit.noise and {name: getattr(fit.noise, name) for name in _NOISE},
+        "form": fit.form and fit.form._asdict(),
+        "additions": list(map(list, fit.additions)),
         **{name: getattr(fit, name) for name in _PLAIN},
     }
 
@@ -64,8 +70,8 @@ def table_from_state(owner: str, state: State) -> TableFit:
     known = found["keep_prob"], found["effect"], found["effect_scale"]
     sampled = state["sampled"] and _sampled(state["sampled"], encoding.groups, *known[1:])
     members = [_member(member, encoding, sampled) for member in state["members"]]
-    added: State = {name: state[name] for name in _PLAIN}
-    for key, kind in [("random", Random), ("noise", Noise)]:
+    added: State = {name: state[name] for name in (*_PLAIN, "additions")}
+    for key, kind in [("random", Random), ("noise", Size), ("form", Form)]:
         added[key] = state[key] and kind(**state[key])
     return TableFit(owner, encoding, members, Selection(*known, signals, sampled), **added)
 
@@ -96,7 +102,10 @@ def _encoding_state(encoding: Encoding) -> State:
             "ranges": columns.ranges,
             "usual": [(position, *usual) for position, usual in columns.usual.items()],
             "held": list(columns.held),
+            "day_first": columns.day_first,
+            "dates": columns.dates,
             "shapes": columns.shapes and list(map(_shape_state, columns.shapes)),
+            "changes": [_shape_state(own) | {"course": own.course} for own in columns.changes],
         },
         "scaling": {
             "used": used.index,
@@ -104,6 +113,7 @@ def _encoding_state(encoding: Encoding) -> State:
             "scale": used.scaling.scale,
             "deviation": used.deviation,
             "mostly_zero": used.mostly_zero,
+            "among": used.among,
         },
         "target": {
             "likelihood": describe(target.likelihood),
@@ -114,7 +124,8 @@ def _encoding_state(encoding: Encoding) -> State:
         },
         "input_mask": encoding.input_mask,
         "has_offset": encoding.has_offset,
-        "groupings": list(map(_grouping_state, encoding.groupings)),
+        "shared": list(map(_shared_state, encoding.shared)),
+        "strata": encoding.strata and _grouping_state(encoding.strata),
     }
 
 
@@ -136,13 +147,36 @@ def _encoding(state: State, n_outputs: int) -> Encoding:
             shapes,
             usual,
             x["held"],
+            x["day_first"],
+            x["dates"],
+            [Change(**vars(_shape(own)), course=own["course"]) for own in x["changes"]],
         ),
-        UsedTerms(used["used"], scaling, used["deviation"], used["mostly_zero"]),
+        UsedTerms(used["used"], scaling, used["deviation"], used["mostly_zero"], used["among"]),
         Target(rebuild(y["likelihood"], n_outputs), y["names"], y["classes"], units),
         state["input_mask"],
         state["has_offset"],
-        list(map(_grouping, state["groupings"])),
+        list(map(_shared, state["shared"])),
+        state["strata"] and _grouping(state["strata"]),
     )
+
+
+def _shared_state(own: Shared) -> State:
+    if isinstance(own, Grouping):
+        return {"kind": own.kind, **_grouping_state(own)}
+    state = {"kind": own.kind, "clock": own.clock and [own.clock.column, own.clock.is_dated]}
+    if isinstance(own, Season):
+        return state | {"period": own.period, "waves": own.waves}
+    by = {"by": own.by and _grouping_state(own.by)}
+    return state | by | {name: getattr(own, name) for name in _DRIFT}
+
+
+def _shared(state: State) -> Shared:
+    if state["kind"] == Grouping.kind:
+        return _grouping(state)
+    if state["kind"] == Season.kind:
+        return Season(Clock(*state["clock"]), state["period"], state["waves"])
+    by = state["by"] and _grouping(state["by"])
+    return Drift(Clock(*state["clock"]), by, *(state[name] for name in _DRIFT))
 
 
 def _grouping_state(grouping: Grouping) -> State:

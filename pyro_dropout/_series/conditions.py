@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pyro_dropout._data.dates import as_periods_of, is_dated, label_texts, with_dates
+from pyro_dropout._data.dates import in_one_kind, is_dated, label_texts, with_dates
 from pyro_dropout._data.frames import plain_table
 from pyro_dropout._series.dynamics import Dynamics
 from pyro_dropout._series.reading import Columns, where
@@ -72,26 +72,25 @@ def check_given(cells: np.ndarray, units: Units, is_network: bool, index: pd.Ind
 
 
 def _steps(labels: pd.Index, known: np.ndarray, index: pd.Index, what: str) -> np.ndarray:
-    """Return the step of each known value: by date where both have dates, else in order."""
+    """Return the step of each known value: by label where both are of a kind, else in order."""
     if is_dated(index) and labels.dtype.kind == "O" and not is_dated(labels):
         raise ValueError(
             f"{what} has labels such as {labels[0]!r}, which are not read as dates. Convert them "
             "with pandas.to_datetime, or give a list with a value for each step."
         )
-    if not (is_dated(labels) and is_dated(index)):
+    if (pair := in_one_kind(labels, index)) is None:
         if len(beyond := np.flatnonzero(known[len(index) :])):
             raise ValueError(
                 f"{what} goes beyond the horizon: it has a value for step "
                 f"{len(index) + beyond[-1] + 1}, and steps is {len(index)}."
             )
         return np.flatnonzero(known)
-    labels = as_periods_of(index, labels[known])
-    steps = as_periods_of(labels, index).get_indexer(labels)
-    for row in np.flatnonzero(steps < 0)[:1]:
+    labels, steps = pair[0][known], pair[1].get_indexer(pair[0][known])
+    for label in label_texts(labels[steps < 0][:1]):
         span = "{} to {}".format(*label_texts(index[[0, -1]]))
-        raise ValueError(f"{what} has a value {where(labels, row)}, outside the horizon of {span}.")
-    for row in np.flatnonzero(labels.duplicated())[:1]:
-        raise ValueError(f"{what} has several values {where(labels, row)}.")
+        raise ValueError(f"{what} has a value for {label}, outside the horizon of {span}.")
+    for label in label_texts(labels[labels.duplicated()][:1]):
+        raise ValueError(f"{what} has several values for {label}.")
     return steps
 
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from pyro_dropout._core.moments import Moments
@@ -13,14 +15,13 @@ from pyro_dropout._layers.linear import MaskedLinear
 from pyro_dropout._models.var import VAR
 from pyro_dropout._models.var.model import with_networks
 from pyro_dropout._models.var.seasonal import SeasonalVAR
-from pyro_dropout._variational.draws import draw_in_passes
 
 #: A t has no mean once a log is undone, so no shock is drawn wider than this many scales.
 WIDEST_SHOCK = 6.0
 
 #: Beyond this size of the companion matrix, growth is measured by iterating it.
 MOST_EIGENVALUES = 40
-LONG_RUN = 80
+LONG_RUN, _STRIDE = 80, 8
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Dynamics:
 
     @classmethod
     def at(cls, model: VAR, sites: Mapping[str, Tensor], varies: Tensor) -> "Dynamics":
-        """Take draws of the masks, or their means, and of whichever weights are in `sites`."""
+        """Take draws of the masks, or their means, and of any weights and "bias" in `sites`."""
         layers = [model.linear, *model.layers]
         weights = [masked_weights(layer, sites) for layer in layers]
         if isinstance(model, SeasonalVAR):  # The terms are inputs that reach no hidden unit.
@@ -47,11 +48,12 @@ class Dynamics:
             layer.weight.new_zeros(layer.n_out) if layer.bias is None else layer.bias.detach()
             for layer in layers
         ]
+        biases[0] = sites.get("bias", biases[0])
         df = model.likelihood.noise()[1:]
         return cls(
             model.lags,
             weights,
-            [bias[None, None] for bias in biases],
+            [bias.reshape(-1, 1, bias.shape[-1]) for bias in biases],
             model.likelihood.factor().expand(len(weights[0]), -1, -1),
             float(df[0]) if df else None,
             varies.to(weights[0]),
@@ -61,19 +63,8 @@ class Dynamics:
     def at_mean(cls, model: VAR, keep_prob: Mapping[str, Tensor], varies: Tensor) -> "Dynamics":
         return cls.at(model, {name: keep[None] for name, keep in keep_prob.items()}, varies)
 
-    @classmethod
-    def draw(cls, model: VAR, guide: Any, varies: Tensor, n_rows: int, count: int) -> "Dynamics":
-        """Draw masks and weights through ``Predictive``."""
-        call = model.prepare(model.linear.weight.new_zeros(1, model.n_features))
-        passes = draw_in_passes(model, guide, ["y"], call, count, True)
-        parts = [cls.at(model, draws.latent, varies) for draws in passes]
-        weights = [torch.cat(layer) for layer in zip(*(p.weights for p in parts), strict=True)]
-        factor = parts[0].factor[:1].expand(count, -1, -1)
-        points = replace(parts[0], weights=weights, factor=factor)
-        return points._with_doubt(n_rows, model.linear.bias is not None) if model.occam else points
-
-    def _with_doubt(self, n_rows: int, has_intercept: bool) -> "Dynamics":
-        """Spread the intercepts and the scale matrix, which the model holds as points.
+    def with_doubt(self, n_rows: int, of_intercepts: bool) -> "Dynamics":
+        """Spread the scale matrix, and perhaps the intercepts, which the model holds as points.
 
         They get their textbook posteriors given the weights: a Normal, and an inverse Wishart
         (by Bartlett's decomposition) whose mean is the point.
@@ -83,8 +74,8 @@ class Dynamics:
         diagonal = torch.distributions.Chi2(degrees).sample((count,)).sqrt()
         bartlett = torch.randn_like(self.factor).tril(-1) + diagonal.diag_embed()
         factor = torch.linalg.solve_triangular(bartlett.mT, self.factor, upper=True, left=False)
-        bias = self.biases[0].repeat(count, 1, 1)
-        if has_intercept:
+        bias = self.biases[0].expand(count, 1, -1).clone()
+        if of_intercepts:
             bias[..., :size] += torch.randn_like(bias[..., :size]) @ factor.mT
         return replace(self, biases=[bias, *self.biases[1:]], factor=factor * n_rows**0.5)
 
@@ -185,16 +176,13 @@ class Dynamics:
     def growth(self) -> Tensor:
         """Return each linear draw's factor of growth a step: the largest modulus of its roots."""
         width = self.lags * self.n_series
-        bare = replace(self, weights=[self.weights[0][:, :width]], biases=[0 * self.biases[0]])
-        if width <= MOST_EIGENVALUES:
-            basis = torch.eye(width).to(self.factor).expand(len(self), -1, -1)
-            return torch.linalg.eigvals(bare.push(basis, bare.step(basis))).abs().amax(-1)
-        state, rates = self.factor.new_empty(len(self), 1, width).normal_(), []
-        for _ in range(3 * LONG_RUN):
-            state = bare.push(state, bare.step(state))
-            rates.append(state.norm(dim=-1, keepdim=True).clamp(min=1e-300))
-            state = state / rates[-1]
-        return torch.stack(rates[LONG_RUN:]).log().mean(0).exp().flatten()
+        lagged = self.weights[0][:, :width] * self.varies
+        if width > MOST_EIGENVALUES:
+            draw, column, target = lagged.nonzero().T.numpy()
+            cells = draw, target, column, lagged[lagged != 0].numpy()
+            return torch.tensor(long_run_growth(*cells, (self.lags, len(self), self.n_series)))
+        basis = torch.eye(width).to(lagged).expand(len(self), -1, -1)
+        return torch.linalg.eigvals(self.push(basis, lagged)).abs().amax(-1)
 
     def unstable(self, x: Tensor) -> Tensor:
         """Return which draws explode. A network has no roots, so it is run on from the rows x."""
@@ -205,6 +193,23 @@ class Dynamics:
         for _ in range(LONG_RUN):
             state = self.push(state, self.advance(state, x[-1, width:]) + self.shocks(1)[:, :1])
         return ~(state.abs().amax((1, 2)) <= 10 * x.abs().max())
+
+
+def long_run_growth(
+    draw: np.ndarray, target: np.ndarray, column: np.ndarray, weight: np.ndarray, shape: Any
+) -> np.ndarray:
+    """Measure growth by iterating the lags' weights. `shape` is ``(lags, draws, series)``."""
+    _, draws, size = shape
+    cells = draw * size + target, np.ravel_multi_index((column // size, draw, column % size), shape)
+    step = sparse.csr_array((weight, cells), (draws * size, np.prod(shape)))
+    state, logs = np.random.default_rng(0).normal(size=shape), []
+    for _ in range(3 * LONG_RUN // _STRIDE):
+        for _ in range(_STRIDE):
+            state = np.concatenate([(step @ state.ravel()).reshape(1, draws, size), state[:-1]])
+        norm = np.sqrt((state**2).sum((0, 2))).clip(min=1e-300)
+        state /= norm[:, None]
+        logs.append(np.log(norm) / _STRIDE)
+    return np.exp(np.mean(logs[LONG_RUN // _STRIDE :], 0))
 
 
 def masked_weights(layer: MaskedLinear, sites: Mapping[str, Tensor]) -> Tensor:

@@ -1,6 +1,6 @@
 """What a fitted VAR says: coefficients, the probabilities of edges and lags, and stability."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
 import numpy as np
@@ -10,13 +10,18 @@ from scipy.special import expit
 from torch import Tensor
 
 from pyro_dropout._core.runtime import isolated
-from pyro_dropout._models.var.seasonal import SEASON, TREND, SeasonalVAR
+from pyro_dropout._gaussian.findings import control_fdr
+from pyro_dropout._models.var.seasonal import SeasonalVAR
 from pyro_dropout._series.dynamics import masked_weights
-from pyro_dropout._series.reading import Columns
+from pyro_dropout._series.reading import Columns, Run
+from pyro_dropout._series.seasons import places
 from pyro_dropout._series.system import System
 from pyro_dropout._series.units import Pattern
 
 STABILITY_DRAWS = 400
+
+#: Above this, the order of two probabilities is mostly Monte Carlo error.
+CERTAIN = 0.99
 
 
 def summarise(system: System, x: Tensor, seed: int) -> dict[str, Any]:
@@ -26,17 +31,18 @@ def summarise(system: System, x: Tensor, seed: int) -> dict[str, Any]:
     with isolated(0), torch.no_grad():
         layer = model.linear
         prior = layer.prior.probability().expand(layer.prior.shape).numpy()
-        keep = system.guide.keep_prob()["z"].numpy()
+        keep = system.keep_prob()["z"].numpy()
         by_edge = layer.by_edge(torch.tensor(keep)).numpy() * live
     covariance = system.mean().covariance()[0].numpy()
     with system.draws(STABILITY_DRAWS, seed) as dynamics:
         unstable = float(dynamics.unstable(x).double().mean())
+    edge_prob = system.sampled.edges(model.lags)[0] if system.sampled else any_kept(by_edge, 0)
     masks = live if model.mask == "edge" else scaling.varies
     return {
         **_coefficients(system, x),
         "sigma_u": covariance * scaling.scale[:, None] * scaling.scale,
         "keep_prob": by_edge,
-        "edge_prob": any_kept(by_edge, 0),
+        "edge_prob": edge_prob,
         "lag_prob": lag_probability(keep[:, masks], prior[:, masks]),
         "unstable_share": unstable,
     }
@@ -61,25 +67,26 @@ def _coefficients(system: System, x: Tensor) -> dict[str, np.ndarray]:
     }
 
 
-def term_probabilities(system: System) -> tuple[np.ndarray, np.ndarray]:
-    """Return each series' probability of a trend and of a season, or NaN if none was offered."""
-    found = np.full((2, system.model.n_series), np.nan)
-    if (pattern := system.units.pattern) is not None:
-        keep = system.guide.keep_prob()["z_terms"].numpy()
-        found[: len(keep)] = np.where(pattern.offered, keep, np.nan)
-    return found[TREND], found[SEASON]
+def term_probabilities(system: System) -> np.ndarray:
+    """Return each series' probability of a trend and of each season: NaN if it was not offered."""
+    if (pattern := system.units.pattern) is None:
+        return np.full((1, system.model.n_series), np.nan)
+    return np.where(pattern.offered, system.keep_prob()["z_terms"].numpy(), np.nan)
 
 
-def season_draws(system: System, sites: Mapping[str, Tensor]) -> np.ndarray:
-    """Return what the season adds to the levels, or to their logs: ``(draws, place, series)``."""
+def season_draws(
+    system: System, sites: Mapping[str, Tensor], run: Run
+) -> Iterator[tuple[list[str], np.ndarray]]:
+    """Yield each season's places and what it adds to levels or logs, ``(draws, place, series)``."""
     units, model = system.units, cast(SeasonalVAR, system.model)
-    terms = cast(Pattern, units.pattern).terms
-    weights = masked_weights(model.terms, sites).detach().numpy() * units.series.scale
-    added = terms.at(np.arange(terms.period))[:, 1:] @ weights[:, 1:]
-    for done in range(units.transforms.order.max()):
-        summed = added.cumsum(1)
-        added = np.where(units.transforms.order > done, summed - summed.mean(1)[:, None], added)
-    return added
+    for season, length in enumerate(units.seasons, 1):
+        terms, times = cast(Pattern, units.pattern).terms, places(run, length)
+        weights = masked_weights(model.terms, sites).detach().numpy() * units.series.scale
+        added = (terms.at(times.to_numpy()) * (terms.layout[0] == season)) @ weights
+        for done in range(units.transforms.order.max()):
+            summed = added.cumsum(1)
+            added = np.where(units.transforms.order > done, summed - summed.mean(1)[:, None], added)
+        yield list(times.index), added
 
 
 def any_kept(keep: np.ndarray, axis: int) -> np.ndarray:
@@ -105,8 +112,24 @@ def lag_probability(keep: np.ndarray, prior: np.ndarray) -> np.ndarray:
     return np.where((prior == 1).any(1), any_kept(keep, 1), evidence)
 
 
-def edge_table(names: Columns, keep: np.ndarray, coefs: np.ndarray) -> pd.DataFrame:
+def edge_strength(findings: Mapping[str, Any]) -> np.ndarray:
+    """Return the variance that each source's shocks pass straight on, over the target's own."""
+    variance = findings["sigma_u"].diagonal()
+    passed = (findings["coefs"] ** 2).sum(0) * variance
+    return np.divide(passed, variance[:, None], out=0 * passed, where=variance[:, None] > 0)
+
+
+def selected_edges(edge_prob: np.ndarray, fdr: float) -> np.ndarray:
+    """Mark the edges between different series, of which this share is expected to be false."""
+    between = np.flatnonzero(~np.eye(len(edge_prob), dtype=bool))
+    is_chosen = np.zeros(edge_prob.shape, bool)
+    is_chosen.flat[between[control_fdr(edge_prob.flat[between], fdr)]] = True
+    return is_chosen
+
+
+def edge_table(names: Columns, findings: Mapping[str, Any]) -> pd.DataFrame:
     """Return a row for every (target, source), own pasts included, the likeliest first."""
+    keep, coefs = findings["keep_prob"], findings["coefs"]
     target, source = np.indices(keep.shape[1:]).reshape(2, -1)
     labels = np.fromiter(names.labels, dtype=object)
     # Among lags that are all but certain, the strongest is the one to name.
@@ -115,9 +138,11 @@ def edge_table(names: Columns, keep: np.ndarray, coefs: np.ndarray) -> pd.DataFr
         {
             "source": labels[source],
             "target": labels[target],
-            "probability": any_kept(keep, 0).ravel(),
+            "probability": findings["edge_prob"].ravel(),
             "lag": lag.ravel(),
             "effect": coefs.sum(0).ravel(),
+            "strength": edge_strength(findings).ravel(),
         }
     )
-    return table.infer_objects().sort_values("probability", ascending=False, kind="stable")
+    order = np.lexsort((-table["strength"], -table["probability"].clip(upper=CERTAIN)))
+    return table.infer_objects().iloc[order]

@@ -1,16 +1,18 @@
 """The record of a VAR's fit: how it is simulated and saved."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from pyro_dropout._core.notices import Notices
-from pyro_dropout._data.dates import Calendar
+from pyro_dropout._data.dates import Calendar, is_dated
 from pyro_dropout._series import notices as about
 from pyro_dropout._series.conditions import check_given, read_given
+from pyro_dropout._series.findings import term_probabilities
+from pyro_dropout._series.links import Together
 from pyro_dropout._series.mixture import Mixture, Origin
 from pyro_dropout._series.reading import (
     Run,
@@ -23,7 +25,7 @@ from pyro_dropout._series.reading import (
     without_codes,
 )
 from pyro_dropout._series.results import Forecast
-from pyro_dropout._series.seasons import check_clock
+from pyro_dropout._series.seasons import clock, same_clock
 from pyro_dropout._series.system import System
 
 #: The number of past rows that a forecast's plot shows.
@@ -42,6 +44,7 @@ class SeriesFit:
 
     mixture: Mixture
     findings: dict[str, Any]
+    together: Together
     run: Run
     seed: int
     refusal: str | None
@@ -54,9 +57,9 @@ class SeriesFit:
     def read(self, series: Any, exog: Any) -> list[Run]:
         """Read data like the fit's, of which the user has had the notices."""
         units = self.system.units
-        runs = read_runs(split_runs(series, exog), units.names, units.inputs, Notices())
-        if units.pattern is not None:
-            check_clock(runs[-1], self.run, "series")
+        pairs, calendar = split_runs(series, exog), self.run.calendar
+        runs = read_runs(pairs, units.names, units.inputs, Notices(), calendar)
+        runs = [self._placed(run, "series") for run in runs]
         return long_enough(runs, self.system.model.lags, units.transforms.depth, Notices())
 
     def history(self, history: Any, exog: Any, notices: Notices) -> Run:
@@ -68,19 +71,33 @@ class SeriesFit:
         units, lags, what = self.system.units, self.system.model.lags, ("history", "exog_history")
         run = read_run(history, exog, units.names, units.inputs, notices, what, self.run.calendar)
         (run,) = without_codes([run], units.names, units.inputs, notices)
-        if units.pattern is not None:
-            notices.caution(check_clock(run, self.run, "history"))
+        run = self._placed(run, "history")
+        if run.placed and not is_dated(run.index) and not clock(run)[0]:
+            run = replace(run, placed=self._has_terms())
+            notices.caution(about.UNDATED_HISTORY if run.placed else None)
         recent = units.standard(self.system.recent(run))
         if exog is None and len(units.inputs) and np.isnan(recent.values[lags:]).any():
             raise ValueError("history ends with gaps, and filling them needs exog_history.")
         notices.caution(about.short_history(recent, units, lags))
         return run
 
+    def _has_terms(self) -> bool:
+        return any((term_probabilities(system) > 0.5).any() for system in self.mixture.systems)
+
+    def _placed(self, run: Run, what: str) -> Run:
+        """A run needs a place among the fit's periods only if a trend or a season is likely."""
+        if not same_clock(run, self.run) and self._has_terms():
+            raise ValueError(
+                f"The trend and the season need to know when {what} took place. Label its rows as "
+                "those of the fit were: with dates of the same spacing, or with none."
+            )
+        return replace(run, placed=same_clock(run, self.run))
+
     def forecast(
         self, run: Run, steps: int, exog: Any, given: Any, count: int, seed: int, notices: Notices
     ) -> Forecast:
         system, index = self.system, run.calendar.after(steps)
-        future = read_exog(exog, system.units.inputs, index, "exog_future", exact=False)
+        future = read_exog(exog, system.units.inputs, index, "exog_future")
         notices.caution(about_future(exog, system.units.inputs, index, system.n_rows))
         notices.caution(self.instability)
         if (cells := read_given(given, system.units.names, index)) is not None:
@@ -99,11 +116,11 @@ class SeriesFit:
         return positions
 
     def state(self) -> dict[str, Any]:
-        run, dates = self.run, self.run.calendar
-        calendar = {"last": dates.last, "step": dates.step, "freq": dates.freq, "name": dates.name}
+        run, calendar = self.run, asdict(self.run.calendar)
         return {
             **self.mixture.state(),
             "findings": self.findings,
+            "together": self.together._asdict(),
             "run": {"levels": run.levels, "exog": run.exog, "calendar": calendar},
             "refusal": self.refusal,
             "instability": self.instability,
@@ -112,6 +129,7 @@ class SeriesFit:
     @classmethod
     def from_state(cls, state: dict[str, Any], seed: int) -> Self:
         saved, mixture = state["run"], Mixture.from_state(state)
-        calendar = Calendar(*(saved["calendar"][key] for key in ("last", "step", "freq", "name")))
+        calendar = Calendar(**saved["calendar"])
         run = Run(saved["levels"], saved["exog"], calendar.until(len(saved["levels"])), calendar)
-        return cls(mixture, state["findings"], run, seed, state["refusal"], state["instability"])
+        found = state["findings"], Together(**state["together"])
+        return cls(mixture, *found, run, seed, state["refusal"], state["instability"])

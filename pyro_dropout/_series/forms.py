@@ -5,8 +5,10 @@ scores of logs, differences and levels can be compared. One-step errors say litt
 does best far ahead, so the scores only rule forms out, and those that remain count equally.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from pyro_dropout._series.reading import Columns, Run
 from pyro_dropout._series.screen import Screen
 from pyro_dropout._series.seasons import Terms, clock
 from pyro_dropout._series.transforms import AUTO, FORMS, Transforms
-from pyro_dropout._series.units import offered_columns, offered_terms
+from pyro_dropout._series.units import offered_terms
 
 #: Each series shares so many places equally among its one, two or three forms.
 PLACES = 6
@@ -58,11 +60,12 @@ def choose_forms(
     depths = sorted({terms.period if terms else 1, 1}, reverse=True)
     depths = [depth for depth in depths if _has_room(runs, lags, depth)]
     places, scarce = [], []
+    columns = terms and terms.at(np.concatenate([clock(run) for run in runs]))
     for i, kind in enumerate(asked):
         kinds = [_unlogged(kind) if lowest[i] == 0 else kind]
         if kind == AUTO:
             own = [replace(run, levels=run.levels[:, [i]]) for run in runs]
-            kinds = _plausible(own, terms, lags, depths)
+            kinds = _plausible(own, partial(_screen, own, terms, columns, lags), depths)
         scarce.append(not kinds)
         places.append(np.repeat(kinds or ["none"], PLACES // max(len(kinds), 1)).tolist())
     if listed := names.listed(scarce):
@@ -78,7 +81,7 @@ def _has_room(runs: Sequence[Run], lags: int, depth: int) -> bool:
 
 
 def _plausible(
-    runs: Sequence[Run], terms: Terms | None, lags: int, depths: Sequence[int]
+    runs: Sequence[Run], screen_of: Callable[[str], Screen], depths: Sequence[int]
 ) -> list[str]:
     """Return the forms of one series that are not ruled out, or none if its rows are too few."""
     levels = np.concatenate([run.levels[:, 0] for run in runs])
@@ -88,7 +91,7 @@ def _plausible(
     families = FAMILIES[: 1 + int(seen.min() > 0)]
     for depth in depths:
         width = 3 if depth > 1 else 2
-        screens = [[_screen(runs, k, terms, lags) for k in kinds[:width]] for kinds in families]
+        screens = [[screen_of(kind) for kind in kinds[:width]] for kinds in families]
         rows = np.all([screen.usable() for screen in screens[0]], axis=0)
         if rows.sum() >= FEWEST_COMPARED + depth - 1:
             break
@@ -99,7 +102,7 @@ def _plausible(
     logged = int(scores[-1].max() - log_cost > scores[0].max())
     kinds, level, (of_levels, *of_changes) = families[logged], screens[logged][0], scores[logged]
 
-    flat = level.without_trend()
+    flat = level.without(0)
     has_mean, has_line = (screen.returns(rows) > RETURNS for screen in (flat, level))
     if has_mean and flat.evidence(rows) > max(of_changes) + DECISIVE:
         return [kinds[0]]
@@ -109,18 +112,20 @@ def _plausible(
     return [kind for kind, ok in zip(kinds, (has_level, True, has_season), strict=True) if ok]
 
 
-def _screen(runs: Sequence[Run], kind: str, terms: Terms | None, lags: int) -> Screen:
-    """Set up the regressions of one form, with a row for every row of the runs."""
+def _screen(runs: Sequence[Run], terms: Terms | None, columns: Any, lags: int, kind: str) -> Screen:
+    """Set up the regressions of one form, with a row for every row of the terms' `columns`."""
     period = terms.period if terms else 1
     transforms = Transforms([kind], Columns([0], False), period)
     values = [np.full(len(run.levels), np.nan) for run in runs]
     for own, run in zip(values, runs, strict=True):
         own[transforms.depth :] = transforms.apply(run)[:, 0]
-    columns = np.zeros((sum(map(len, values)), 1))
-    if terms is not None:
-        columns = terms.at(np.concatenate([clock(run) for run in runs]))
-        columns = offered_columns(columns, offered_terms(runs, transforms, period)[:, 0])
-    return Screen.of(values, np.concatenate([run.exog for run in runs]), columns, lags, period)
+    groups = terms.layout[0] if terms else np.zeros(1, int)
+    if terms is None:
+        columns = np.zeros((sum(map(len, values)), 1))
+    else:
+        columns = columns * offered_terms(runs, transforms, terms)[groups, 0]
+    exog = np.concatenate([run.exog for run in runs])
+    return Screen.of(values, exog, columns, groups, lags, period)
 
 
 def _unlogged(kind: str) -> str:

@@ -6,10 +6,13 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from pyro_dropout._core.notices import Notices
+from pyro_dropout._core.notices import Notices, warn
+from pyro_dropout._core.words import listing
 from pyro_dropout._data.dates import names_time
+from pyro_dropout._gaussian.chains import DISAGREEMENT, Disagreement
 from pyro_dropout._series.reading import Columns, Run, where
-from pyro_dropout._series.seasons import FEWEST_CYCLES
+from pyro_dropout._series.seasons import clock, fewest_values, periods, places
+from pyro_dropout._series.system import System
 from pyro_dropout._series.transforms import FORMS, first_order
 from pyro_dropout._series.units import Standard, Units
 from pyro_dropout.likelihoods._shocks import MIN_DF
@@ -22,8 +25,21 @@ FEWEST_ROWS, FEW_ROWS = 3, 10
 #: Values are extreme at so many usual errors, if they also hold this share of the squared errors.
 EXTREME, EXTREME_SHARE = 20.0, 0.3
 
+#: Series that correlate by more than this are named.
+NEAR_COPY = 0.995
+
 #: The chance that series without a season get a warning of one.
 FALSE_SEASON = 1e-4
+
+UNDATED_HISTORY = (
+    "history has no dates, so for the trend and the season it is taken to start where the fitted "
+    "rows did. If it starts later, pass a DataFrame whose index counts on from theirs."
+)
+
+UNSAMPLED = (
+    "The probabilities of this model's edges are its guide's, and too sure. More of the selected "
+    "edges may be false than the false discovery rate says."
+)
 
 
 def forms(shares: Sequence[dict[str, float]], names: Columns, notices: Notices) -> None:
@@ -40,16 +56,31 @@ def forms(shares: Sequence[dict[str, float]], names: Columns, notices: Notices) 
 
 
 def seasons(units: Units, probability: np.ndarray, notices: Notices) -> None:
-    """Say which series have a season, and which were too short to be offered one."""
-    names, period = units.names, units.period
-    if period == 1:
-        return
-    if listed := names.listed(probability > 0.5):
-        notices.note(f"Modelled with a season of {period} periods: {listed}.")
-    if listed := names.listed(np.isnan(probability) & units.series.varies):
-        notices.caution(
-            f"Fitted without a season, which needs {FEWEST_CYCLES * period} values: {listed}."
-        )
+    """Say which series have each season, and which were too short to be offered it."""
+    for length, prob in zip(units.seasons, probability, strict=True):
+        if listed := units.names.listed(prob > 0.5):
+            notices.note(f"Modelled with a season of {periods(length)}: {listed}.")
+        if listed := units.names.listed(np.isnan(prob) & units.series.varies):
+            (notices.caution if length == units.seasons[0] else notices.note)(
+                f"Fitted without a season of {periods(length)}, which needs "
+                f"{fewest_values(length)} values: {listed}."
+            )
+
+
+def empty_places(runs: Sequence[Run], units: Units, notices: Notices) -> None:
+    """Name the places in the first season at which a series never has a value."""
+    for length in units.seasons[:1]:
+        levels = pd.DataFrame(np.concatenate([run.levels for run in runs]))
+        counts = levels.groupby(np.concatenate([clock(run) for run in runs]) % length).count()
+        times = places(runs[-1], length)
+        empty = counts.reindex(times % length, fill_value=0).to_numpy() == 0
+        empty &= levels.count().to_numpy() >= fewest_values(length)
+        if empty.any() and not length % 1:
+            names = listing(times.index[empty.any(1)].tolist(), show=str)
+            notices.caution(
+                f"There is never a value of {units.names.listed(empty.any(0))} at {names} in the "
+                "season, so forecasts there mean nothing."
+            )
 
 
 def missed_season(errors: np.ndarray, times: np.ndarray, period: int, names: Columns) -> str | None:
@@ -62,7 +93,7 @@ def missed_season(errors: np.ndarray, times: np.ndarray, period: int, names: Col
     if listed := names.listed(stats.f.sf(ratio, between, within) < FALSE_SEASON / len(names)):
         return (
             f"The errors repeat every {period} periods in {listed}. A season that is left out "
-            "spoils forecasts and can show as edges: set seasonal to 'auto'."
+            f"spoils forecasts and can show as edges: set seasonal to {period}."
         )
     return None
 
@@ -83,17 +114,20 @@ def what_was_done(
         notices.note(f"Constant in exog, and so unused: {units.inputs.listed(~units.exog.varies)}.")
     values = np.nan_to_num(np.concatenate([run.values for run in standard]))
     unit = values / np.maximum(np.linalg.norm(values, axis=0), 1e-300)
-    for pair in np.argwhere(np.triu(np.abs(unit.T @ unit), 1) > 1 - 1e-8)[:5]:
+    for pair in np.argwhere(np.triu(np.abs(unit.T @ unit), 1) > NEAR_COPY)[:5]:
         notices.note(
-            f"One is a multiple of the other, so their edges cannot be told apart: "
+            "One is all but a multiple of the other, so they may share an edge's probability: "
             f"{names.listed(pair)}."
         )
 
 
 def odd_columns(
-    runs: Sequence[Run], standard: Sequence[Standard], units: Units, notices: Notices
+    runs: Sequence[Run], units: Units, errors: np.ndarray, at: np.ndarray, notices: Notices
 ) -> None:
-    """Name columns that look like parts of a date, and values that swamp a series."""
+    """Name columns that look like parts of a date, and values that swamp a series.
+
+    `errors` are the fit's, and `at` their places among the transformed rows of all runs.
+    """
     names = units.names
     whole = (np.nan_to_num(np.concatenate([run.levels for run in runs])) % 1 == 0).all(0)
     if (timed := whole & [names_time(label) for label in names.labels]).any():
@@ -102,15 +136,15 @@ def odd_columns(
             "dates from them."
         )
     # The t discounts such a value as a shock, but not as an input to the periods that follow.
-    errors = np.abs(first_order([run.values for run in standard])[1])
-    rows = [(run, row) for run in runs for row in range(units.transforms.depth + 1, len(run.index))]
+    errors = np.abs(errors)
+    rows = [(run, row) for run in runs for row in range(units.transforms.depth, len(run.index))]
     for column in np.flatnonzero(units.series.varies & ~mostly_still(runs, units)):
         seen = errors[~np.isnan(errors[:, column]), column]
         if len(seen) < FEW_ROWS:
             continue
         far = seen[seen > EXTREME * np.quantile(seen, 0.9) / 1.645]
         if (far**2).sum() > EXTREME_SHARE * (seen**2).sum():
-            run, row = rows[np.nanargmax(errors[:, column])]
+            run, row = rows[at[np.nanargmax(errors[:, column])]]
             notices.caution(
                 f"{names.labels[column]!r} has an extreme value {where(run.index, row)}, "
                 f"{run.levels[row, column]:.10g}. Such values can hide its edges or make false "
@@ -165,12 +199,33 @@ def mostly_still(runs: Sequence[Run], units: Units) -> np.ndarray:
     return units.series.varies & (moves < seen * 3 / (MIN_DF + units.series.varies.sum() + 1))
 
 
-def instability(share: float, standard: Sequence[Standard], units: Units) -> str | None:
+def instability(
+    share: float, standard: Sequence[Standard], units: Units, free: np.ndarray
+) -> str | None:
+    """Differences are advised only for the `free` series, for which they were not yet weighed."""
     if share < UNSTABLE:
         return None
-    wanders = first_order([run.values for run in standard])[0] > 0.9
-    which = units.names.listed(wanders) if wanders.any() else "any series with a trend"
+    wanders = (first_order([run.values for run in standard])[0] > 0.9) & free
+    advice = (
+        f" Try differencing {units.names.listed(wanders)}, with the transform 'diff' or 'log_diff'."
+    )
     return (
         f"{share:.0%} of the posterior draws are unstable, so long forecasts and responses can "
-        f"explode. Try differencing {which}, with the transform 'diff' or 'log_diff'."
+        f"explode.{advice * bool(wanders.any())}"
     )
+
+
+def fitting(held: Sequence[Warning], system: System, notices: Notices) -> None:
+    """Keep what the fits warned of. Of chains that disagree, say where that shows in the edges."""
+    for warning in held:
+        if not isinstance(warning, Disagreement):
+            notices.note(str(warning))
+            warn(str(warning), type(warning))
+    if system.sampled:
+        gaps = system.sampled.edges(system.model.lags)[1]
+        if listed := system.units.names.listed(gaps.max(1) > DISAGREEMENT):
+            notices.caution(
+                f"The sampler's chains disagree on the edges into {listed}: a probability differs "
+                f"by {gaps.max():.2f} between them. Several sets of series explain those, and "
+                "their shares are uncertain."
+            )

@@ -1,5 +1,6 @@
 """Series as people hold them, turned into arrays with one row for each period."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +11,14 @@ import pandas as pd
 from pyro_dropout._core.notices import Notices
 from pyro_dropout._core.words import listing
 from pyro_dropout._data.cells import to_numbers
-from pyro_dropout._data.dates import Calendar, is_dated, label_texts, rows_at, with_dates
+from pyro_dropout._data.dates import (
+    Calendar,
+    in_one_kind,
+    is_dated,
+    label_texts,
+    rows_at,
+    with_dates,
+)
 from pyro_dropout._data.extremes import described, usual_range
 from pyro_dropout._data.frames import plain_table
 from pyro_dropout._data.spacing import arrange
@@ -18,21 +26,27 @@ from pyro_dropout._data.spacing import arrange
 #: So many times beyond the usual range, a spike is no sale or holiday.
 _ABSURD = 25.0
 
+_NINES = re.compile(r"-?99+(\.9+)?")
+
 
 @dataclass(frozen=True)
 class Run:
-    """One unbroken stretch of time, oldest row first. NaN marks what is missing."""
+    """One unbroken stretch of time, oldest row first. NaN marks what is missing.
+
+    One that is not `placed` among the fit's periods gets the average trend and season.
+    """
 
     levels: np.ndarray  # (time, series)
     exog: np.ndarray  # (time, inputs)
     index: pd.Index
     calendar: Calendar
+    placed: bool = True
 
     def rows(self, part: slice) -> "Run":
         """Return a copy of some consecutive rows."""
         after = len(self.levels) - part.indices(len(self.levels))[1]
         levels, exog = self.levels[part].copy(), self.exog[part].copy()
-        return Run(levels, exog, self.index[part], self.calendar.back(after))
+        return Run(levels, exog, self.index[part], self.calendar.back(after), self.placed)
 
 
 @dataclass(frozen=True)
@@ -99,7 +113,11 @@ def split_runs(series: Any, exog: Any) -> list[tuple[Any, Any]]:
 
 
 def read_runs(
-    pairs: Sequence[tuple[Any, Any]], names: Columns, inputs: Columns, notices: Notices
+    pairs: Sequence[tuple[Any, Any]],
+    names: Columns,
+    inputs: Columns,
+    notices: Notices,
+    fitted: Calendar | None = None,
 ) -> list[Run]:
     """Read the runs of `split_runs`, which must all bring the exogenous inputs."""
     if len(inputs) and any(exog is None for _, exog in pairs):
@@ -107,16 +125,19 @@ def read_runs(
     runs = []
     for k, pair in enumerate(pairs):
         what = (f"run {k}", f"the exog of run {k}") if len(pairs) > 1 else ("series", "exog")
-        runs.append(read_run(*pair, names, inputs, notices, what))
+        runs.append(read_run(*pair, names, inputs, notices, what, fitted))
+        fitted = runs[-1].calendar if runs[-1].calendar.open else fitted
     return without_codes(runs, names, inputs, notices)
 
 
-def find_codes(values: np.ndarray) -> np.ndarray:
-    """Mark the cells of ``(time, columns)`` that cannot be real.
+def find_codes(levels: np.ndarray, exog: np.ndarray) -> np.ndarray:
+    """Mark the cells that cannot be real, in the columns of the series and then of the inputs.
 
     Series do have real shocks. So an extreme cell must also repeat another one to the last digit,
-    or be absurdly far out and gone by the next period.
+    or be absurdly far out and gone by the next period. Inputs such as a campaign do both, and take
+    the series with them. So theirs must be written in nines.
     """
+    values, size = np.c_[levels, exog], levels.shape[1]
     extreme, absurd = np.zeros((2, *values.shape), bool)
     for j, column in enumerate(values.T):
         if usual := usual_range(column, np.ones(len(column))):
@@ -125,19 +146,22 @@ def find_codes(values: np.ndarray) -> np.ndarray:
     around = np.pad(extreme, ((1, 1), (0, 0)))
     codes = absurd & ~around[:-2] & ~around[2:]
     codes[extreme] |= pd.Index(values[extreme]).duplicated(keep=False)
-    return codes
+    nines = np.zeros_like(codes)
+    nines[codes] = [bool(_NINES.fullmatch(f"{value:.15g}")) for value in values[codes]]
+    has_spike = (extreme & ~nines)[:, size:].any(1, keepdims=True)
+    codes[:, size:] = False
+    return nines | (codes & ~has_spike)
 
 
 def without_codes(runs: list[Run], names: Columns, inputs: Columns, notices: Notices) -> list[Run]:
     """Make cells like 99999 missing. Exogenous inputs have no gaps, and get their median."""
     values = np.concatenate([np.c_[run.levels, run.exog] for run in runs])
-    codes, labels = find_codes(values), [*names.labels, *inputs.labels]
+    codes, labels = find_codes(*np.hsplit(values, [len(names)])), [*names.labels, *inputs.labels]
     for j in np.flatnonzero(codes.any(0)):
         is_series, rows = j < len(names), codes[:, j]
         notices.caution(
-            f"{labels[j]!r} has {described(values[rows, j])}, "
-            f"{'taken as missing' if is_series else 'replaced by its median'}. If that is real, "
-            "take the column's logarithm first."
+            f"{labels[j]!r} has {described(values[rows, j])}, which looks like a code or an error, "
+            f"and is {'taken as missing' if is_series else 'replaced by its median'}."
         )
         values[rows, j] = np.nan if is_series else np.nanmedian(values[:, j])
     parts = np.split(values, np.cumsum([len(run.levels) for run in runs[:-1]], dtype=int))
@@ -172,21 +196,28 @@ def read_run(
 ) -> Run:
     """Read one run. Exogenous inputs that are not given come back as NaN."""
     frame = names.take(series, what[0])
-    places, index, calendar = arrange(frame.index, notices, fitted)
-    levels = np.full((len(index), len(names)), np.nan)
-    levels[places] = frame.to_numpy()
+    places, index, calendar = arrange(frame.index, notices, fitted, frame.notna().any(axis=1))
+    levels, is_open = np.full((len(index), len(names)), np.nan), places >= 0
+    levels[places[is_open]] = frame.to_numpy()[is_open]
     given = np.full((len(index), len(inputs)), np.nan)
     if exog is not None:
-        given[places] = read_exog(exog, inputs, frame.index, what[1], exact=True)
+        given[places[is_open]] = read_exog(exog, inputs, frame.index, what[1], wanted=is_open)
     return Run(levels, given, index, calendar)
 
 
 def about_future(exog: Any, inputs: Columns, index: pd.Index, n_fitted: int) -> str | None:
-    """Warn where future inputs that cannot be matched by date seem to start with the past."""
+    """Warn where future inputs that are taken in order seem to be those of other periods."""
     if exog is None or not len(inputs):
         return None
     frame = inputs.take(exog, "exog_future")
-    if len(frame) <= max(n_fitted, len(index)) or rows_at(frame, index) is not None:
+    if _by_label(frame, index, is_future=True) is not None:
+        return None
+    if in_one_kind(frame.index, index) is not None:
+        return (
+            f"The labels of exog_future do not cover the forecast's, {index[0]} to {index[-1]}, "
+            f"so its first {len(index):,} rows are used."
+        )
+    if len(frame) <= max(n_fitted, len(index)):
         return None
     return (
         f"exog_future has {len(frame):,} rows, which cannot be matched by date, so its first "
@@ -194,30 +225,46 @@ def about_future(exog: Any, inputs: Columns, index: pd.Index, n_fitted: int) -> 
     )
 
 
-def read_exog(exog: Any, inputs: Columns, index: pd.Index, what: str, *, exact: bool) -> np.ndarray:
-    """Return one row for each label of `index`: by date where both have dates, else in order."""
+def _by_label(frame: pd.DataFrame, index: pd.Index, is_future: bool) -> pd.DataFrame | None:
+    """Where labels may be left over from a filter, they count only if each row is found once."""
+    if is_dated(index) and (is_future or is_dated(frame.index)):
+        return rows_at(frame, index)
+    is_usable = frame.index.is_unique and (is_future or is_dated(index))
+    rows = rows_at(frame, index) if is_usable else None
+    return None if rows is None or rows.isna().all(axis=1).any() else rows
+
+
+def read_exog(
+    exog: Any, inputs: Columns, index: pd.Index, what: str, *, wanted: np.ndarray | None = None
+) -> np.ndarray:
+    """Return one row for each label of `index`: by label where both are of a kind, else in order.
+
+    Inputs of the past come with the rows of it that are `wanted`, and must be as many as `index`.
+    """
+    exact = wanted is not None
+    wanted = np.ones(len(index), bool) if wanted is None else wanted
     if not len(inputs):
         if exog is not None:
             raise ValueError(f"{what} was given, but the model was fitted without exog.")
-        return np.empty((len(index), 0))
+        return np.empty((wanted.sum(), 0))
     needed = f"{what} needs {len(index)} rows of {inputs.listed()}"
     if is_dated(index):
         needed += ", for {} to {}".format(*label_texts(index.sort_values()[[0, -1]]))
     if exog is None:
         raise ValueError(f"The model was fitted with exog, so {needed}.")
     frame = inputs.take(exog, what)
-    rows = rows_at(frame, index)
+    rows = _by_label(frame, index, not exact)
     if rows is None:
         if len(frame) < len(index) or (exact and len(frame) > len(index)):
             raise ValueError(f"{needed}; got {len(frame)} rows.")
         # Inputs for the future are wanted in the order of time, whatever tells it.
         rows = frame.sort_index() if is_dated(frame.index) and not exact else frame
     values = rows.to_numpy()[: len(index)]
-    for row, column in np.argwhere(np.isnan(values))[:1]:
+    for row, column in np.argwhere(np.isnan(values) & wanted[:, None])[:1]:
         raise ValueError(
             f"{needed}, but has no value of {inputs.labels[column]!r} {where(index, row)}."
         )
-    return values
+    return values[wanted]
 
 
 def where(index: pd.Index, row: int) -> str:

@@ -10,6 +10,9 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
+from scipy.special import logit
+
+from pyro_dropout._models.var.seasonal import TREND_PRIOR
 
 SHORT_LAGS = 4
 
@@ -20,7 +23,8 @@ class Screen:
 
     values: np.ndarray  # (rows,)
     known: np.ndarray  # (rows, inputs): an intercept, and the exogenous inputs
-    terms: np.ndarray  # (rows, terms): a trend and then a season's harmonics, zero if not offered
+    terms: np.ndarray  # (rows, terms): a trend and then the seasons' waves, zero if not offered
+    groups: np.ndarray  # (terms,): 0 for the trend, and else the season
     past: np.ndarray  # (rows, lags)
     n_short: int  # So many of the lags are the latest. The others are a season old.
 
@@ -30,6 +34,7 @@ class Screen:
         runs: Sequence[np.ndarray],
         exog: np.ndarray,
         terms: np.ndarray,
+        groups: np.ndarray,
         lags: int,
         period: int = 1,
     ) -> "Screen":
@@ -39,15 +44,17 @@ class Screen:
         usual = np.column_stack([np.ones(len(values)), terms])
         usual = usual @ _least_squares(usual, values)
         run = np.repeat(np.arange(len(runs)), list(map(len, runs)))
-        filled = (pd.Series(values - usual).groupby(run).ffill() + usual).groupby(run)
+        filled = pd.Series(values - usual).groupby(run).ffill().to_numpy() + usual
         short = range(1, min(lags, SHORT_LAGS) + 1)
         old = [lag for lag in (period, period + 1) if len(short) < lag <= lags]
-        past = np.column_stack([filled.shift(lag) for lag in (*short, *old)])
+        earlier = np.arange(len(run))[:, None] - [*short, *old]
+        is_inside = earlier >= np.searchsorted(run, run)[:, None]
+        past = np.where(is_inside, filled[earlier.clip(min=0)], np.nan)
         known = np.column_stack([np.ones(len(values)), np.nan_to_num(exog)])
-        return cls(values, known, terms, past, len(short))
+        return cls(values, known, terms, groups, past, len(short))
 
-    def without_trend(self) -> "Screen":
-        return replace(self, terms=self.terms * (np.arange(self.terms.shape[1]) > 0))
+    def without(self, group: int) -> "Screen":
+        return replace(self, terms=self.terms * (self.groups != group))
 
     def usable(self) -> np.ndarray:
         """Return the rows that have a value and all its lags."""
@@ -64,13 +71,13 @@ class Screen:
         return best
 
     def season_gain(self, rows: np.ndarray) -> float:
-        """Return the evidence for a fixed season.
+        """Return the evidence for a fixed first season.
 
         Lags of a whole season are left out, since they also help in seasonally adjusted series.
         """
-        count = min(self.n_short, self.terms.shape[1] - 1)
+        count = min(self.n_short, (self.groups == 1).sum())
         recent = replace(self, past=self.past[:, :count], n_short=count)
-        return recent.evidence(rows) - replace(recent, terms=self.terms[:, :1]).evidence(rows)
+        return recent.evidence(rows) - recent.without(1).evidence(rows)
 
     def returns(self, rows: np.ndarray) -> float:
         """Return the rows times one less the slope on the last value: Dickey & Fuller's statistic.
@@ -82,11 +89,15 @@ class Screen:
         return rows.sum() * (1 - _least_squares(design / norm, self.values[rows])[0] / norm[0])
 
     def pattern(self) -> np.ndarray:
-        """Return the terms' weights by least squares, on the subset of them that BIC prefers."""
+        """Return the terms' weights by least squares, on the subset of them that BIC prefers.
+
+        The trend's prior counts here. Once it is out of persistent lags, no mask could drop it.
+        """
         rows = ~np.isnan(self.values + self.past[:, : self.n_short].sum(1))
         count, best, chosen = rows.sum(), -np.inf, np.zeros(self.terms.shape[1], bool)
         for subset, fit, size in self._regressions(rows, 0) if count else ():
             score = (fit - 0.5 * size * np.log(count))[3 * size <= 2 * count].max(initial=-np.inf)
+            score += subset[0] * logit(TREND_PRIOR)
             if score > best:
                 best, chosen = score, subset
         design = np.column_stack([self.terms * chosen, self.known[:, 0]])
@@ -114,13 +125,19 @@ class Screen:
         return found
 
     def _subsets(self) -> np.ndarray:
-        """With and without the trend, a season's first 0, 1, 2, 4, ... harmonics."""
-        place = np.arange(self.terms.shape[1])
-        counts = [0, *2 ** np.arange(1, len(place).bit_length() + 1)]
-        subsets = [(place <= n) & (place >= start) for n, start in product(counts, (0, 1))]
-        return np.unique(np.array(subsets) & self.terms.any(0), axis=0)
+        """With and without the trend, each season's first 0, 1, 2, 4, ... harmonics.
+
+        Beside a second season the first is whole or absent.
+        """
+        place = np.arange(len(self.groups)) - np.searchsorted(self.groups, self.groups)
+        sizes = np.bincount(self.groups, self.terms.any(0)).astype(int).tolist()
+        counts = np.array([*product(*({0, n, *2 ** np.arange(1, n.bit_length())} for n in sizes))])
+        if len(sizes) > 2:
+            counts = counts[(counts[:, 2] == 0) | np.isin(counts[:, 1], (0, sizes[1]))]
+        return (place < counts[:, self.groups]) & self.terms.any(0)
 
 
 def _least_squares(design: np.ndarray, values: np.ndarray) -> np.ndarray:
     seen = ~np.isnan(values)
-    return np.linalg.lstsq(design[seen].T @ design[seen], values[seen] @ design[seen], 1e-10)[0]
+    design = design[seen]
+    return np.linalg.lstsq(design.T @ design, values[seen] @ design, 1e-10)[0]

@@ -6,11 +6,13 @@ edge, and forecast worse on real series. So it comes second, with the equations 
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pyro_dropout._core.moments import Moments
 from pyro_dropout._core.params import assign
+from pyro_dropout._series.links import Together
 from pyro_dropout.likelihoods._shocks import Shocks, log_t_kernel
 
 #: Rounds of expectation-maximisation for a Student t.
@@ -34,19 +36,32 @@ def correlate(apart: Shocks, y: Tensor, f: Moments, spent: Tensor | None) -> Sho
     return shocks
 
 
-def _scale_matrix(y: Tensor, f: Moments, weight: Tensor, spent: Tensor | None) -> Tensor:
-    seen = (~y.isnan()).to(y)
-    count, error = seen.sum(0), (y - f.mean).nan_to_num() * weight.sqrt()
-    # Pair by pair, over the rows where both are seen.
+def together(shocks: Shocks, errors: np.ndarray) -> Together:
+    """Return the errors' correlations as they are, but for a t's weights on the rows."""
+    error = torch.tensor(errors)
+    weight = shocks.row_weights(error, Moments(torch.zeros_like(error))).detach()
+    seen = (~error.isnan()).to(error)
+    return Together(_correlations(error, weight[:, None])[0].numpy(), (seen.T @ seen).numpy())
+
+
+def _correlations(error: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Return them pair by pair, over the rows where both are seen, and the mean squares."""
+    seen, error = (~error.isnan()).to(error), error.nan_to_num() * weight.sqrt()
     matrix = error.T @ error / ((seen * weight).T @ seen).clamp(min=1e-12)
     spread = matrix.diag().sqrt().clamp(min=1e-12)
     correlation = (matrix / spread / spread[:, None]).fill_diagonal_(1)
-    doubt = (f.variance() * seen * weight).sum(0) / (seen * weight).sum(0).clamp(min=1e-12)
-    spread = torch.where(count > 0, (matrix.diag() + doubt).sqrt(), 1.0)
     if not seen.all():  # Pairs from different rows need not make a valid matrix.
         values, vectors = torch.linalg.eigh(correlation)
         correlation = vectors * values.clamp(min=1e-6) @ vectors.T
         correlation = correlation / (correlation.diag() * correlation.diag()[:, None]).sqrt()
+    return correlation, matrix.diag()
+
+
+def _scale_matrix(y: Tensor, f: Moments, weight: Tensor, spent: Tensor | None) -> Tensor:
+    seen = (~y.isnan()).to(y)
+    count, (correlation, squares) = seen.sum(0), _correlations(y - f.mean, weight)
+    doubt = (f.variance() * seen * weight).sum(0) / (seen * weight).sum(0).clamp(min=1e-12)
+    spread = torch.where(count > 0, (squares + doubt).sqrt(), 1.0)
     if spent is not None:
         spread = spread * (count / (count - spent).clamp(min=1)).clamp(min=1).sqrt()
     else:

@@ -15,7 +15,9 @@ from pyro_dropout._models.var import VAR
 from pyro_dropout._series.conditions import MOST_CONDITIONS, departures
 from pyro_dropout._series.dynamics import Dynamics
 from pyro_dropout._series.reading import Run
+from pyro_dropout._series.sampled import SampledVAR, with_the_engines_floor
 from pyro_dropout._series.units import Units
+from pyro_dropout._variational.draws import draw_in_passes, join
 from pyro_dropout.guides._fixed import restored, saved_origin
 
 #: The most numbers that draws of the weights may take up. Beyond it, more paths share a draw.
@@ -31,26 +33,25 @@ class System:
         self.units = Units.from_state(state["units"])
         self.model = self.units.model(state["model"]).double()
         self.model.load_state_dict(to_tensors(state["parameters"]))
-        for name, value in to_tensors(state["joint"]).items():
-            setattr(self.model.linear, name, value)
+        self.sampled = state["sampled"] and SampledVAR(**state["sampled"])
+        if self.sampled:
+            with_the_engines_floor(self.model)
         self.guide = restored(self.model, to_tensors(state["keep_prob"]), state)
         self.varies = torch.tensor(self.units.series.varies)
 
     @classmethod
     def freeze(
-        cls, model: VAR, arguments: dict[str, Any], guide: Any, units: Units, n_rows: int
+        cls, model: VAR, arguments: dict[str, Any], guide: Any, units: Units, **rest: Any
     ) -> "System":
-        joint = {name: getattr(model.linear, name) for name in ("joint_index", "joint_factor")}
+        """The `rest` are ``n_rows``, and what `Equations` gave as ``sampled`` or ``joint``."""
         state = {
             "model": arguments,
             "parameters": to_arrays(model.state_dict()),
-            "joint": to_arrays({name: value for name, value in joint.items() if value is not None}),
             **saved_origin(guide),
             "keep_prob": to_arrays(guide.keep_prob()),
             "units": units.state(),
-            "n_rows": n_rows,
         }
-        return cls(state)
+        return cls(state | rest)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return System, (self.state,)
@@ -61,13 +62,35 @@ class System:
 
         Within the context, further draws follow from the same seed.
         """
-        cells = max(cells // 2, self.model.linear.weight.numel())
+        model = self.model
+        cells = max(cells // 2, model.linear.weight.numel())
         count = min(count, max(MOST_CELLS // cells, FEWEST_DRAWS))
         with isolated(seed), torch.no_grad():
-            yield Dynamics.draw(self.model, self.guide, self.varies, self.n_rows, count)
+            drawn = Dynamics.at(model, self.sites(count), self.varies)
+            has_points = model.linear.bias is not None and not self.sampled
+            yield drawn.with_doubt(self.n_rows, has_points) if model.occam else drawn
+
+    def sites(self, count: int) -> dict[str, Tensor]:
+        """Draw the masks and the weights: from the chains if there are any, else from the guide."""
+        model, layer = self.model, self.model.linear
+        if self.sampled:
+            return self.sampled.sites(model, count)
+        call = model.prepare(layer.weight.new_zeros(1, model.n_features))
+        sites = join(draw_in_passes(model, self.guide, ["y"], call, count, True)).latent
+        if joint := to_tensors(self.state["joint"]):
+            index = joint["joint_index"].T.expand(count, -1, -1)
+            noise = (sites["z_weight"] - layer.weight) / layer.log_scale.exp()
+            moved = torch.einsum("tij,djt->dit", joint["joint_factor"], noise.gather(1, index))
+            sites["z_weight"].scatter_(1, index, layer.weight.gather(0, index[0]) + moved)
+        return sites
+
+    def keep_prob(self) -> dict[str, Tensor]:
+        return self.sampled.keep_prob(self.model) if self.sampled else self.guide.keep_prob()
 
     def mean(self) -> Dynamics:
         with isolated(0), torch.no_grad():
+            if self.sampled:
+                return Dynamics.at(self.model, self.sampled.mean_sites(self.model), self.varies)
             return Dynamics.at_mean(self.model, self.guide.keep_prob(), self.varies)
 
     def rows_needed(self, run: Run) -> int:

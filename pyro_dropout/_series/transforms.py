@@ -36,9 +36,9 @@ FORMS = {
 
 
 def asked_kinds(transform: Any, names: Columns) -> list[str]:
-    """Read the argument `transform` as a name for each series."""
+    """Read the argument `transform` as a name for each series. Those left out get "auto"."""
     if isinstance(transform, Mapping | pd.Series):
-        kinds = ["none"] * len(names)
+        kinds = [AUTO] * len(names)
         for label, kind in transform.items():
             kinds[names.position(label)] = kind
     elif isinstance(transform, list | tuple | np.ndarray):
@@ -70,7 +70,8 @@ class Transforms:
         for row, column in np.argwhere(self.logged & (run.levels <= 0))[:1]:
             raise ValueError(
                 f"Cannot take the log of {self.names.labels[column]!r}: it is "
-                f"{run.levels[row, column]:g} {where(run.index, row)}."
+                f"{run.levels[row, column]:g} {where(run.index, row)}. Fit it with the transform "
+                "'none' or 'diff'."
             )
         return np.log(run.levels, out=run.levels.copy(), where=self.logged)
 

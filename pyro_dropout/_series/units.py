@@ -8,10 +8,10 @@ import numpy as np
 
 from pyro_dropout._data.scaling import Scaling, varies
 from pyro_dropout._models.var import VAR
-from pyro_dropout._models.var.seasonal import SeasonalVAR, harmonics
+from pyro_dropout._models.var.seasonal import SeasonalVAR
 from pyro_dropout._series.reading import Columns, Run
 from pyro_dropout._series.screen import SHORT_LAGS, Screen
-from pyro_dropout._series.seasons import FEWEST_CYCLES, Terms, clock
+from pyro_dropout._series.seasons import Terms, clock, fewest_values
 from pyro_dropout._series.transforms import Transforms, first_order
 
 
@@ -21,19 +21,20 @@ class Standard:
 
     values: np.ndarray  # (time, series), with NaN where missing
     exog: np.ndarray  # (time, inputs), followed by any terms
+    place: np.ndarray  # (time,): in the first season, or 0
 
 
 @dataclass(frozen=True)
 class Pattern:
-    """The trend and the season that are taken out of each transformed series."""
+    """The trend and the seasons that are taken out of each transformed series."""
 
     terms: Terms
-    offered: np.ndarray  # (1 or 2, series): whether it may have a trend, and a season
+    offered: np.ndarray  # (1 + seasons, series): whether it may have a trend, and each season
     removed: np.ndarray  # (terms, series)
 
     def only(self, kept: np.ndarray) -> "Pattern | None":
         """Return it without the trends and seasons that are not `kept`, if that changes it."""
-        removed = offered_columns(self.removed.T, kept.T).T
+        removed = self.removed * kept[self.terms.layout[0]]
         return None if np.array_equal(removed, self.removed) else replace(self, removed=removed)
 
 
@@ -82,27 +83,26 @@ class Units:
         standard, depth = [self.standard(run) for run in runs], self.transforms.depth
         exog = np.concatenate([run.exog for run in standard])
         columns = terms.at(np.concatenate([clock(run)[depth:] for run in runs]))
-        offered = offered_terms(runs, self.transforms, terms.period) & self.series.varies
-        removed = np.zeros((terms.period, len(self.names)))
+        offered = offered_terms(runs, self.transforms, terms) & self.series.varies
+        groups, removed = terms.layout[0], np.zeros((columns.shape[1], len(self.names)))
         # Too few lags to stand in for the season.
         lags = max(terms.period // 3, 1) if terms.period > 1 else SHORT_LAGS
         for i in np.flatnonzero(offered.any(0)):
-            own = offered_columns(columns, offered[:, i])
-            screen = Screen.of([run.values[:, i] for run in standard], exog, own, lags)
-            removed[:, i] = screen.pattern()
+            values, own = [run.values[:, i] for run in standard], columns * offered[groups, i]
+            removed[:, i] = Screen.of(values, exog, own, groups, lags).pattern()
         return Pattern(terms, offered, removed * self.series.scale)
 
     @property
-    def period(self) -> int:
-        """The number of rows in a season, or 1."""
-        return self.pattern.terms.period if self.pattern else 1
+    def seasons(self) -> list[float]:
+        """The number of rows in each season."""
+        return self.pattern.terms.lengths if self.pattern else []
 
     def model(self, arguments: dict[str, Any]) -> VAR:
         """Return a fresh model for values in these units."""
         if self.pattern is None:
             return VAR(**arguments)
         removed = self.pattern.removed * self.series.inverse
-        return SeasonalVAR(removed, self.pattern.offered, **arguments)
+        return SeasonalVAR(removed, self.pattern.offered, self.pattern.terms.layout, **arguments)
 
     def standard(self, run: Run, future: np.ndarray | None = None) -> Standard:
         """Convert a run. Each row of `future` inputs adds a row of unknown values."""
@@ -110,15 +110,20 @@ class Units:
         unknown = np.full((len(future), len(self.names)), np.nan)
         values = np.concatenate([self.transforms.apply(run), unknown])
         exog = self.exog.apply(np.concatenate([run.exog[depth:], future]))
+        place = np.zeros(len(values))
         if self.pattern is not None:
-            terms = self.pattern.terms.at(clock(run, len(future))[depth:])
+            times = clock(run, len(future))[depth:]
+            terms, place = (
+                self.pattern.terms.at(times) * run.placed,
+                times % self.pattern.terms.period,
+            )
             values, exog = values - terms @ self.pattern.removed, np.hstack([exog, terms])
-        return Standard(self.series.apply(values), exog)
+        return Standard(self.series.apply(values), exog, place)
 
     def transformed(self, values: np.ndarray, x: np.ndarray) -> np.ndarray:
-        """Return the model's values as transformed series. The rows of `x` end with any terms."""
+        """Return the model's values as transformed series. `x` is as `Standard.exog`."""
         values, pattern = self.series.undo(values), self.pattern
-        return values + (0 if pattern is None else x[:, -self.period :] @ pattern.removed)
+        return values + (0 if pattern is None else x[:, len(self.inputs) :] @ pattern.removed)
 
     def weights(self, weights: np.ndarray, lags: int) -> tuple[np.ndarray, np.ndarray]:
         """Split ``(..., n_in, series)`` into ``[lag, target, source]`` and ``[target, input]``."""
@@ -150,19 +155,15 @@ class Units:
         return cls(names, inputs, transforms, series, exog, pattern)
 
 
-def offered_terms(runs: Sequence[Run], transforms: Transforms, period: int) -> np.ndarray:
-    """Return which series may have a trend, and unless the period is 1, which a season.
+def offered_terms(runs: Sequence[Run], transforms: Transforms, terms: Terms) -> np.ndarray:
+    """Return which series may have a trend, and which each season.
 
-    A difference makes the trend an intercept, and a seasonal one removes the season too.
+    A difference makes the trend an intercept, and a seasonal one removes the first season too.
     """
     count = sum((~np.isnan(run.levels)).sum(0) for run in runs)
-    season = ~transforms.seasonal & (count >= FEWEST_CYCLES * period)
-    return np.array([transforms.order == 0, season][:period])
-
-
-def offered_columns(columns: np.ndarray, offered: np.ndarray) -> np.ndarray:
-    """Zero the columns, one for each term, of a trend or a season that is not `offered`."""
-    return columns * offered[..., harmonics(columns.shape[1]).clip(max=1)]
+    offered = np.array([transforms.order == 0, *(count >= fewest_values(n) for n in terms.lengths)])
+    offered[1:2] &= ~transforms.seasonal
+    return offered
 
 
 def by_spread(values: np.ndarray, size: np.ndarray, centred: bool) -> Scaling:

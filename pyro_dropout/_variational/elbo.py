@@ -91,13 +91,14 @@ class FastELBO(ELBO):
 class ScalePrior(ScaleMessenger):
     """Weigh every term of the bound but the data's: eq. 7's delta * T, or a warm-up."""
 
-    def __init__(self, scale: Tensor | float) -> None:
+    def __init__(self, scale: Tensor | float, early: tuple[str, ...] = ()) -> None:
         super().__init__(1.0)  # It would refuse a weight of zero.
-        self.scale = scale
+        self.scale, self.early = scale, early
 
     def _process_message(self, msg: Any) -> None:
         if msg["type"] == "sample" and not is_data(msg):
-            msg["scale"] = msg["scale"] * self.scale
+            is_early = msg["name"] in self.early
+            msg["scale"] = msg["scale"] * (self.scale ** (1 / 3) if is_early else self.scale)
 
 
 def without_hyperpriors(model: Callable[..., Any]) -> Callable[..., Any]:

@@ -8,10 +8,10 @@ from typing import Any
 import pyro
 import torch
 from sklearn.exceptions import ConvergenceWarning
-from tqdm import tqdm
 
 from pyro_dropout._core.checks import check_amount, check_count
 from pyro_dropout._core.notices import warn
+from pyro_dropout._core.progress import advance, shown
 from pyro_dropout._core.protocols import WarmsUp
 from pyro_dropout._core.runtime import isolated
 from pyro_dropout._variational.adam import Adam
@@ -87,7 +87,7 @@ def fit(
     seed : int or None
         The fit leaves the global generators alone, unless this is None.
     progress : bool, optional
-        Show a progress bar. By default it appears on a terminal, after two seconds.
+        Show what the fit is doing. By default that appears on a terminal, after two seconds.
     device : str or torch.device, optional
         Move the model, the guide and the data there. By default the data go where the model is.
     distributed : bool
@@ -140,6 +140,8 @@ def fit(
         # A guide's first call may draw numbers, which must not shift the fit's own draws.
         with isolated(0):
             problem = Problem(model, guide, rows, method, num_particles)
+        if isinstance(model, WarmsUp) and delta is None and not isinstance(optim, Adam):
+            problem.early = model.warmed_early  # The estimators also want starts that keep all.
         with pyro.validation_enabled(False):
             file = None
             if checkpoint is not None:
@@ -197,7 +199,8 @@ class Run:
     def finish(self, max_steps: int | None, progress: bool | None) -> None:
         max_steps = max_steps or self.stepper.max_steps
         if not self.converged and len(self.losses) < max_steps:
-            self._step(max_steps, progress)
+            with shown("Fitting", progress):
+                self._step(max_steps)
             self._save()
         if self.tol and not self.converged:
             warn(
@@ -206,26 +209,16 @@ class Run:
                 ConvergenceWarning,
             )
 
-    def _step(self, max_steps: int, progress: bool | None) -> None:
-        with tqdm(
-            desc="Fitting",
-            unit=" steps",
-            initial=len(self.losses),
-            disable=None if progress is None else not progress,
-            delay=0 if progress else 2,
-            leave=False,
-        ) as bar:
-            for loss in self.stepper.steps(len(self.losses)):
-                _check_finite(loss, len(self.losses))
-                self.losses.append(loss)
-                if not bar.disable:
-                    bar.set_postfix_str(f"loss {loss:.6g}", refresh=False)
-                    bar.update()
-                self.converged = bool(self.tol) and self.stepper.is_done(self.losses, self.tol)
-                if self.converged or len(self.losses) >= max_steps:
-                    return
-                if self.checkpoint and self.checkpoint.is_due:
-                    self._save()
+    def _step(self, max_steps: int) -> None:
+        for loss in self.stepper.steps(len(self.losses)):
+            _check_finite(loss, len(self.losses))
+            self.losses.append(loss)
+            advance(f"step {len(self.losses):,}, loss {loss:.6g}")
+            self.converged = bool(self.tol) and self.stepper.is_done(self.losses, self.tol)
+            if self.converged or len(self.losses) >= max_steps:
+                return
+            if self.checkpoint and self.checkpoint.is_due:
+                self._save()
         self.converged = True  # No step lowers the loss.
 
     def _save(self) -> None:

@@ -12,6 +12,7 @@ from scipy.special import logsumexp
 from torch import Tensor
 
 from pyro_dropout._core.moments import Moments
+from pyro_dropout._core.params import assign
 from pyro_dropout._data.design import Design, as_tensor
 from pyro_dropout._data.workers import cut
 from pyro_dropout._gaussian.expansion import Expansion, Point, array
@@ -33,14 +34,17 @@ class Observed:
     noise: tuple[Tensor, ...]
     y: Tensor
     weight: np.ndarray
+    given: tuple[Tensor, ...] = ()
 
     @classmethod
-    def of(cls, likelihood: Any, y: Tensor, weight: np.ndarray) -> Self:
+    def of(cls, likelihood: Any, y: Tensor, weight: np.ndarray, **given: Any) -> Self:
         """Take a copy of a likelihood, with its parameters as any handlers have them."""
         values = {name: likelihood.param(name) for name, _ in likelihood.named_parameters()}
         own = copy.deepcopy(likelihood).to("cpu", torch.float64)
         own.load_state_dict(values, strict=False)
-        return cls(own, noise_of(own), y.reshape(len(y), -1).double().cpu(), weight)
+        taken = [given[name] for name in own.takes if given]
+        y, *taken = (part.reshape(len(y), -1).double().cpu() for part in (y, *taken))
+        return cls(own, noise_of(own), y, weight, tuple(taken))
 
     @property
     def noise_scale(self) -> float:
@@ -65,20 +69,35 @@ class Observed:
         return self.likelihood.joint
 
     def rows(self, index: Any) -> Self:
-        return replace(self, y=self.y[index], weight=self.weight[index])
+        given = tuple(own[index] for own in self.given)
+        return replace(self, y=self.y[index], weight=self.weight[index], given=given)
 
     def scaled(self, noise: np.ndarray) -> Self:
         return replace(self, noise=(self.noise[0] * as_tensor(noise),))
 
-    def _blocks(self, point: Point) -> list[tuple[Tensor, Moments]]:
+    def with_noise(self, noise: np.ndarray) -> Self:
+        likelihood = copy.deepcopy(self.likelihood)
+        scale = (self.noise[0] * as_tensor(noise) - MIN_SCALE).clamp(min=1e-6 * MIN_SCALE)
+        assign(likelihood.log_scale, scale.log())
+        return replace(self, likelihood=likelihood, noise=noise_of(likelihood))
+
+    def _blocks(self, point: Point) -> list[tuple[Tensor, Moments, tuple[Tensor, ...]]]:
+        """Return y, the predictor, and the noise with what is given, for runs of rows."""
         mean, var = map(as_tensor, point)
         runs = cut(slice(0, len(var)), max(_ROWS_PER_BLOCK // var.shape[1], 256))
-        return [(self.y[rows], Moments(mean[..., rows, :], var[rows])) for rows in runs]
+        return [
+            (
+                self.y[at],
+                Moments(mean[..., at, :], var[at]),
+                (*self.noise, *(own[at] for own in self.given)),
+            )
+            for at in runs
+        ]
 
     @torch.no_grad()
     def expected(self, point: Point) -> float:
         terms = [
-            self.likelihood.expected_log_prob(*own, *self.noise) for own in self._blocks(point)
+            self.likelihood.expected_log_prob(y, f, *noise) for y, f, noise in self._blocks(point)
         ]
         return float(self.weight @ array(torch.cat(terms).sum(1)))
 
@@ -86,14 +105,17 @@ class Observed:
     def log_density(self, point: Point) -> np.ndarray:
         density, blocks = self.likelihood.predictive_log_density, self._blocks(point)
         terms = [
-            density(y, f if f.variance().any() else Moments(f.mean), *self.noise) for y, f in blocks
+            density(y, f if f.variance().any() else Moments(f.mean), *noise)
+            for y, f, noise in blocks
         ]
         return array(torch.cat(terms, -2).sum(-1))
 
     @torch.enable_grad()
     def plug_in(self, mean: np.ndarray) -> tuple[float, np.ndarray]:
         f = torch.tensor(mean, requires_grad=True)
-        total = self.likelihood.log_prob(self.y, f, *self.noise).sum(1) @ as_tensor(self.weight)
+        total = self.likelihood.log_prob(self.y, f, *self.noise, *self.given).sum(1) @ as_tensor(
+            self.weight
+        )
         return total.item(), array(torch.autograd.grad(total, f)[0])
 
     @torch.no_grad()
@@ -103,11 +125,11 @@ class Observed:
             curvature = np.zeros_like(point.mean) + array(self.noise[0]) ** -2
             return (array(likelihood.linked(self.y)) - point.mean) * curvature, curvature
         of_rows = _of_softmax if likelihood.joint else _by_autograd
-        parts = [of_rows(likelihood, *own, self.noise) for own in self._blocks(point)]
+        parts = [of_rows(likelihood, *own) for own in self._blocks(point)]
         slope, curvature = (array(torch.cat(own)) for own in zip(*parts, strict=True))
-        if likelihood.outcome == "measurement" and not likelihood.discrete:
-            # Outliers curve a heavy tail the wrong way: take the average.
-            curvature[:] = self.weight @ curvature / self.weight.sum()
+        usual = likelihood.row_information(as_tensor(point.mean), *self.noise, *self.given)
+        if usual is not None:  # Outliers curve a heavy tail the wrong way: take the average.
+            curvature = array(usual) * (self.weight @ curvature) / (self.weight @ array(usual))
         return slope, curvature.clip(min=1e-12)
 
     def entangled(self, point: Point) -> tuple[np.ndarray, ...]:
@@ -115,12 +137,12 @@ class Observed:
             return ()
         noise, found = self.noise[0].clone().requires_grad_(), []
         blocks = self._blocks(point)
-        for (y, f), weight in zip(
+        for (y, f, (_, *given)), weight in zip(
             blocks, as_tensor(self.weight).split(len(blocks[0][0])), strict=True
         ):
             mean = f.mean.clone().requires_grad_()
             with torch.enable_grad():
-                terms = self.likelihood.expected_log_prob(y, Moments(mean, f.var), noise)
+                terms = self.likelihood.expected_log_prob(y, Moments(mean, f.var), noise, *given)
                 (slope,) = torch.autograd.grad(terms[:, 0] @ weight, noise, create_graph=True)
                 seconds = [
                     torch.autograd.grad(-one, (mean, noise), retain_graph=True) for one in slope
@@ -143,23 +165,33 @@ class Observed:
         mean = point.mean.clip(max=most)
         return Point(mean, point.var.clip(max=2 * (most - mean)))
 
-    def most_doubt(self, point: Point) -> float:
+    def overshoot(self, mean: np.ndarray) -> np.ndarray:
         if np.isinf(most := self._most_log_total).all():
-            return 1.0
-        weight, share = self.weight[:, None], 1.0
-        while share and (logsumexp(point.mean + share * point.var / 2, 0, weight) > most).any():
+            return np.zeros(mean.shape[1])
+        return (logsumexp(mean, 0, self.weight[:, None]) - most).clip(min=0)
+
+    def most_doubt(self, point: Point) -> float:
+        share = 1.0
+        while share and self.overshoot(point.mean + share * point.var / 2).any():
             share = 0.8 * share if share * point.var.max() > 0.01 else 0.0
         return share
 
     def refitted(self, point: Point, *, left_out: bool = False) -> Self:
         if not list(self.likelihood.parameters()):
             return self
+        if self.least_noise is not None and not left_out:
+            squares = (array(self.likelihood.linked(self.y)) - point.mean) ** 2 + point.var
+            return self.with_noise(
+                np.average(squares, 0, self.weight) ** 0.5 / array(self.noise[0])
+            )
         likelihood, f = copy.deepcopy(self.likelihood), Moments(*map(as_tensor, point))
         shares = as_tensor(self.weight / self.weight.sum())
         score = likelihood.predictive_log_density if left_out else likelihood.expected_log_prob
 
         def gain(unused: Tensor) -> Tensor:
-            return score(self.y, f.shift(0 * unused), *likelihood.noise()).sum(1) @ shares
+            return (
+                score(self.y, f.shift(0 * unused), *likelihood.noise(), *self.given).sum(1) @ shares
+            )
 
         with poutine.block(), pyro.validation_enabled(False), torch.inference_mode(False):
             maximise(gain, f.mean.new_zeros(1, 1), list(likelihood.parameters()))
@@ -190,12 +222,12 @@ def _of_softmax(likelihood: Any, y: Tensor, f: Moments, noise: Any) -> tuple[Ten
 
 
 def around(
-    posterior: Any, x: Design, y: Tensor, weight: Tensor, offset: Tensor | None
+    posterior: Any, x: Design, y: Tensor, weight: Tensor, offset: Tensor | None, **given: Any
 ) -> tuple[Expansion, Blocks]:
     """Return the expansion at a `GLM`'s posterior, and its masks with the priors that it has."""
     model, keep = posterior.model, posterior.keep_prob()["z"]
     with posterior.replay():
-        layer, outcome = model.linear, Observed.of(model.likelihood, y, array(weight))
+        layer, outcome = model.linear, Observed.of(model.likelihood, y, array(weight), **given)
         variance = layer.prior_variance(x, model.likelihood.noise_scale(), weight)
         log_odds = layer.prior.probability().double().logit(1e-15).expand(keep.shape)
         mask, theta = layer.mask_per_input(keep).double(), layer.param("weight").double()

@@ -28,7 +28,7 @@ from pyro_dropout._core.runtime import isolated
 from pyro_dropout._models.glm import GLM
 from pyro_dropout._models.var import VAR
 from pyro_dropout._variational.elbo import FastELBO, ScalePrior, without_hyperpriors
-from pyro_dropout._variational.recording import Recorded, is_intercepted, record
+from pyro_dropout._variational.recording import Recorded, is_intercepted
 from pyro_dropout._variational.rows import Rows, tensors_of
 from pyro_dropout._variational.score import can_score, score_loss, uniforms
 from pyro_dropout._variational.user_code import is_ours, warn_of_untrained, with_plain_arguments
@@ -43,6 +43,9 @@ FLAT = 0.02
 
 class Problem:
     """Runs the pair once, to find the parameters and the data sites and to meet any error early."""
+
+    #: The sites whose weight rises early in a warm-up.
+    early: tuple[str, ...] = ()
 
     def __init__(
         self, model: Any, guide: Any, rows: Rows, method: str, num_particles: int | None = None
@@ -128,7 +131,7 @@ class Problem:
         weights = [] if prior_weight == 1 else [self.params[0].new_tensor(prior_weight)]
         name = "weighted loss" if weights else "loss"
         if name not in self._programs:
-            self._programs[name] = record(name, self._differentiate_current, self.params, True)
+            self._programs[name] = Recorded(self._differentiate_current, self.params, enabled=True)
         self._current = call, weights[0] if weights else 1.0, noise
         return self._programs[name](*weights, *noise.values(), *data)
 
@@ -141,7 +144,7 @@ class Problem:
         """Run the guide and the model. Return the loss, followed by its gradients."""
         (args, kwargs), pair = call, self.pair
         if isinstance(prior_weight, Tensor) or prior_weight != 1:
-            pair = ScalePrior(prior_weight)(pair[0]), ScalePrior(prior_weight)(pair[1])
+            pair = ScalePrior(prior_weight, self.early)(pair[0]), ScalePrior(prior_weight)(pair[1])
         if noise:
             loss = score_loss(pair[0], self.guide, call, noise, prior_weight)
         elif isinstance(self.elbo, FastELBO):
@@ -174,7 +177,7 @@ class Problem:
             )
             return [flatten(list(parts))]
 
-        return record("curvature", diagonal, self.params, self._record)
+        return Recorded(diagonal, self.params, enabled=self._record)
 
     def results(self) -> tuple[float, dict[str, Tensor]]:
         """Return F on all rows, and the current value of every ``pyro.param``."""

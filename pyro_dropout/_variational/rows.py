@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from pyro_dropout._core.params import parts_of
+from pyro_dropout._core.progress import advance
 from pyro_dropout._core.protocols import Call, CountsRows, Prepares, prepared
 from pyro_dropout._data.design import DenseDesign, Design, SplitDesign, StreamedDesign, share
 from pyro_dropout._data.workers import OTHER_DATA, Workers
@@ -44,6 +45,7 @@ class Rows:
             yield 1.0, self.call
             return
         for span in self.workers.spans(self.n_rows, self.part_size):
+            advance()
             yield (span.stop - span.start) / self.n_rows, self.take(span)
 
     def minibatches(self, size: int) -> Iterator[tuple[float, Call]]:

@@ -64,6 +64,7 @@ def sample_masks(
     offset: Any = None,
     chains: int = 4,
     seed: int | None = 0,
+    **per_row: Any,
 ) -> MaskDraws:
     """Sample the masks of a fitted `GLM`, with its weights and its intercept integrated out.
 
@@ -75,7 +76,7 @@ def sample_masks(
     ----------
     posterior : Posterior
         Of a `GLM` with the Occam factor, under any guide.
-    x, y, sample_weight, offset
+    x, y, sample_weight, offset, **per_row
         As they were given to the model in training.
     chains : int
         The first starts from the masks that the guide favours, and the others from its draws.
@@ -99,16 +100,16 @@ def sample_masks(
     """
     check_count("chains", chains)
     model = _sampled_model(posterior)
-    (x, y), rows = model.prepare(x, y, sample_weight=sample_weight, offset=offset)
+    (x, y), rows = model.prepare(x, y, sample_weight=sample_weight, offset=offset, **per_row)
     if y is None:
         raise ValueError("The sampler needs y.")
     if model.n_rows not in (None, len(x)):
         raise ValueError(f"The sampler needs all the model's {model.n_rows} rows; got {len(x)}.")
-    given = rows["sample_weight"]
+    given = rows.pop("sample_weight")
     weight = (y.new_ones(len(x)) if given is None else given).double()
     with isolated(seed):
         rng = np.random.default_rng(int(torch.randint(2**62, ())))
-    expansion, blocks = around(posterior, x, y, weight, rows["offset"])
+    expansion, blocks = around(posterior, x, y, weight, **rows)
     sampled = sample(expansion, blocks, rng, chains, _EFFORT).sampled
     if notice := screening_notice(len(sampled.masks), len(sampled.keep_prob)):
         warn(notice)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 import pyro_dropout.likelihoods._derived as _derived
 from pyro_dropout._core.checks import check_choice, check_count
-from pyro_dropout._core.moments import Moments, panel_points
+from pyro_dropout._core.moments import Moments, panel_points, refuse_mcmc
 from pyro_dropout._core.params import Restarting, assign
 from pyro_dropout._core.protocols import Curvature
 from pyro_dropout._data.design import as_tensor
@@ -80,7 +80,12 @@ class Likelihood(Restarting):
     #: Whether `linked` y is f plus noise of scale exp(`log_scale`), as least squares can fit it.
     additive: ClassVar[bool] = False
     #: The values that y may take, in words, for error messages.
-    support: ClassVar[str] = "finite numbers within the support of its distribution"
+    support: str = "finite numbers within the support of its distribution"
+    #: If y is a measurement that may be exactly 0 and no less, the most that it can be.
+    upper: float | None = None
+    #: The model's further keywords, each with a number for every row. Where they are given, they
+    #: follow `noise` in every call, shaped ``(n_rows, 1)``.
+    takes: ClassVar[tuple[str, ...]] = ()
     #: Whether y is a whole number.
     discrete: ClassVar[bool] = False
     #: Whether `closed_form` is exact.
@@ -180,6 +185,9 @@ class Likelihood(Restarting):
         """Say what stops a fit to this column of allowed values, after "The target 'y' ..."."""
         return None
 
+    def check_given(self, y: Tensor | None, **given: Any) -> None:
+        """Raise an error if what the likelihood `takes` is not valid, or does not go with y."""
+
     def units(self, y: np.ndarray, weight: np.ndarray, centred: bool) -> tuple[float, float]:
         """Return a centre and a scale for a column of y, under the identity link."""
         centre = np.average(y, weights=weight) if centred else 0.0
@@ -226,15 +234,20 @@ class Likelihood(Restarting):
         now = _derived.information(lambda f: self.distribution(f, *noise), f)
         return now if ((now > 0) & now.isfinite()).all() else at_start
 
+    def row_information(self, f: Tensor, *noise: Tensor) -> Tensor | None:
+        """Return each row's, up to a factor, if log p(y | f) is not concave in f."""
+        is_even = self.outcome == "measurement" and not self.discrete
+        return torch.ones_like(f) if is_even else None
+
     def curvature(self, n_rows: float) -> Curvature:
         """Return the loss's typical curvature in the noise parameters."""
         return dict.fromkeys(self.parameters(), 2.0 * n_rows)
 
     # What the base makes of it.
 
-    def _start(self, y: Tensor, weight: Tensor, offset: Tensor | None) -> Tensor:
+    def _start(self, y: Tensor, weight: Tensor, offset: Tensor | None, **given: Any) -> Tensor:
         """Call `initialize`, and note what the derived `information` needs."""
-        intercept = self.initialize(y, weight, offset)
+        intercept = self.initialize(y, weight, offset, **given)
         if "typical" in self._buffers:
             f = self._null(intercept.detach(), y, offset).clone().requires_grad_()
             with torch.enable_grad():
@@ -284,6 +297,7 @@ class Likelihood(Restarting):
         if self.expectation == "closed_form" or (self.exact and self.expectation == "auto"):
             return self.closed_form(y, f, *noise)
         if self.expectation == "sample":
+            refuse_mcmc()
             draws = f.perturb(f.mean.new_empty(self.n_points, *f.mean.shape).normal_())
             return self.log_prob(y, draws, *noise).mean(0)
         points, weights = self.points(f, self.n_points)
@@ -365,7 +379,25 @@ class Likelihood(Restarting):
             )
         return y
 
-    def forward(self, f: Moments, y: Any = None, *, sample_weight: Tensor | None = None) -> Tensor:
+    def read_given(self, y: Tensor | None, n_rows: int, given: dict[str, Any]) -> dict[str, Tensor]:
+        """Return what it `takes` as columns, or raise an error that names the fault."""
+        columns = {}
+        for name, values in given.items():
+            if values is None:
+                continue
+            if name not in self.takes:
+                raise ValueError(f"The {type(self).__name__} likelihood takes no {name}.")
+            if (column := as_tensor(values).double()).shape not in [(), (n_rows,), (n_rows, 1)]:
+                raise ValueError(f"{name} must be shaped ({n_rows},); got {tuple(column.shape)}.")
+            columns[name] = column.reshape(-1, 1).expand(n_rows, 1).contiguous()
+        self.check_given(
+            y, **{name: own if y is None else own.to(y.device) for name, own in columns.items()}
+        )
+        return columns
+
+    def forward(
+        self, f: Moments, y: Any = None, *, sample_weight: Tensor | None = None, **given: Tensor
+    ) -> Tensor:
         """Observe y, or draw it, given the predictor f, shaped ``(..., n_rows, n_outputs)``."""
         if not isinstance(f, Moments):
             raise TypeError(
@@ -381,7 +413,8 @@ class Likelihood(Restarting):
         if y is not None:
             y = self.check(y, n_rows).to(f.mean)
         current = self._as_params()
-        observation = Observation(current, f, current.noise(), sample_weight)
+        noise = *current.noise(), *(given[name].reshape(-1, 1) for name in self.takes if given)
+        observation = Observation(current, f, noise, sample_weight)
         with (
             pyro.plate(f"{self.name}_rows", n_rows, dim=-1),
             poutine.scale(scale=(self.n_rows or n_rows) / n_rows),

@@ -75,7 +75,9 @@ class Shocks(Likelihood):
         assign(self.log_scale, (1 / root.diag() - MIN_SCALE).log())
         assign(self.lower, (root / root.diag()).tril(-1))
 
-    def forward(self, f: Moments, y: Any = None, *, sample_weight: Tensor | None = None) -> Tensor:
+    def forward(
+        self, f: Moments, y: Any = None, *, sample_weight: Tensor | None = None, **_: Tensor
+    ) -> Tensor:
         if self.correlated:
             # With more series than rows, or one that repeats another, L would grow without end.
             cost = 0.5 * self.param("lower").square().sum()

@@ -7,12 +7,19 @@ from pyro_dropout.plots._checks import (
     plot_predictive_check,
 )
 from pyro_dropout.plots._curves import plot_curve, plot_pair
-from pyro_dropout.plots._inputs import plot_effects, plot_keep_prob, plot_stability, plot_top_models
+from pyro_dropout.plots._inputs import (
+    plot_contributions,
+    plot_effects,
+    plot_keep_prob,
+    plot_stability,
+    plot_top_models,
+)
 from pyro_dropout.plots._series import plot_edges, plot_forecast, plot_lags, plot_responses
 from pyro_dropout.plots._survival import plot_survival
 
 __all__ = [
     "plot_calibration",
+    "plot_contributions",
     "plot_convergence",
     "plot_coverage",
     "plot_curve",

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import dates
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.colors import CenteredNorm, LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
@@ -49,8 +51,9 @@ def plot_curve(
         ax.set_xlabel("Effect")
         return ax
     ax, name = axes(ax), getattr(x, "name", None) if name is None else name
+    value = _along(value, ax.xaxis)
     if x is not None:
-        places = floats(x, "x", ("rows",))
+        places = floats(_along(x, ax.xaxis), "x", ("rows",))
         some = slice(None, None, -(-len(places) // MOST_POINTS))
         if y is None:
             along = ax.get_xaxis_transform()
@@ -61,7 +64,6 @@ def plot_curve(
     ax.axhline(0, color=INK, linewidth=0.5)
     ax.fill_between(value, lower, upper, color=BLUE, alpha=0.3, linewidth=0, zorder=3)
     ax.plot(value, effect, color=BLUE, zorder=4)
-    ax.locator_params(axis="x", nbins=5)
     ax.set(xlabel="" if name is None else label(name), ylabel="Effect")
     return ax
 
@@ -104,10 +106,9 @@ def plot_pair(
             codes = None if values is None else pd.Index(list(side)).get_indexer(values)
             dots.append(None if codes is None else np.where(codes < 0, np.nan, codes))
         else:
-            axis.set_major_locator(MaxNLocator(5))
-            ends = np.pad(side.to_numpy(float), 1, "edge")
+            ends = np.pad(_along(side, axis), 1, "edge")
             edges.append((ends[1:] + ends[:-1]) / 2)
-            dots.append(None if values is None else values.to_numpy(float))
+            dots.append(None if values is None else _along(values, axis))
     colours = LinearSegmentedColormap.from_list("effect", [BLUE, "white", ORANGE])
     mesh = ax.pcolormesh(
         *edges, table.to_numpy(), cmap=colours, norm=CenteredNorm(), rasterized=True
@@ -121,6 +122,17 @@ def plot_pair(
         first, second = labels(names, carried, 2)
         ax.set(xlabel=first, ylabel=second)
     return ax
+
+
+def _along(values: Any, axis: Axis) -> np.ndarray:
+    """Return places on an axis, and give it ticks for numbers or for dates."""
+    if pd.Series(np.ravel(values)).infer_objects().dtype.kind != "M":
+        axis.set_major_locator(MaxNLocator(5))
+        return np.asarray(values, dtype=float)
+    axis.axis_date()
+    axis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=6))
+    axis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    return dates.date2num(np.asarray(values))
 
 
 def _check(table: pd.DataFrame, keys: list[str]) -> None:

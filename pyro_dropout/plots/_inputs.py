@@ -12,6 +12,7 @@ from pyro_dropout.plots._canvas import (
     BLUE,
     GREY,
     INK,
+    ORANGE,
     Floats,
     axes,
     floats,
@@ -140,6 +141,42 @@ def plot_effects(
     label_rows(ax, texts)
     ax.locator_params(axis="x", nbins=5)
     ax.set_xlabel("Effect if kept")
+    return ax
+
+
+def plot_contributions(row: pd.Series, *, top: int = 12, ax: Axes | None = None) -> Axes:
+    """Plot how one row's inputs lead from the intercept to its predictor, the largest first.
+
+    Parameters
+    ----------
+    row : Series
+        A row of ``contributions``, for one class or target. Its last entry is the intercept.
+    top : int
+        So many get a bar of their own, and the others share one.
+    ax : Axes, optional
+
+    Examples
+    --------
+    >>> ax = plot_contributions(pd.Series({"dose": 2.0, "age": -0.5, "intercept": 10.0}))
+    """
+    row = row.iloc[0] if isinstance(row, pd.DataFrame) and len(row) == 1 else row
+    if not isinstance(row, pd.Series) or row.index.nlevels > 1 or len(row) < 2:
+        raise ValueError("This plot takes one row of contributions, for one class or target")
+    values = floats(row, "row", ("inputs",))
+    start, shown = values[-1], highest(abs(values[:-1]), top)
+    steps, texts = values[shown], labels(row.index[shown], None, len(shown))
+    if rest := len(values) - 1 - len(shown):
+        steps, texts = np.append(steps, values[:-1].sum() - steps.sum()), [*texts, f"{rest:,} more"]
+    ends, ax = start + steps.cumsum(), axes(ax, rows=len(steps))
+    colours = [ORANGE if step > 0 else BLUE for step in steps]
+    bars = ax.barh(range(len(steps)), steps, 0.6, ends - steps, color=colours)
+    ax.bar_label(bars, [f"{step:+z,.3g}" for step in steps], padding=3, fontsize="small")
+    ax.axvline(start, color=GREY, linewidth=0.7)
+    ax.axvline(ends[-1], color=INK, linewidth=0.7)
+    label_rows(ax, texts)
+    ax.use_sticky_edges = False
+    ax.margins(x=0.15)
+    ax.set_xlabel(f"From the intercept, {start:,.4g}, to this row's {ends[-1]:,.4g}")
     return ax
 
 

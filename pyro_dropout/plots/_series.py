@@ -7,18 +7,22 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.patches import FancyArrowPatch
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike, NDArray
+from scipy.sparse import csgraph, csr_array
 
 from pyro_dropout._data.dates import on_the_clock
 from pyro_dropout._data.spacing import continued
 from pyro_dropout.plots._canvas import (
     BLUE,
+    GREY,
     INK,
     Floats,
     axes,
     central,
     floats,
+    highest,
     label,
     labels,
     legend,
@@ -27,6 +31,7 @@ from pyro_dropout.plots._canvas import (
 
 MOST_NAMED_SERIES = 30
 MOST_PRINTED_SERIES = 10
+MOST_DRAWN = 30
 
 
 def plot_forecast(
@@ -133,6 +138,39 @@ def plot_season(draws: Floats, places: Sequence[str], *, ax: Axes) -> Axes:
     ax.axhline(0, color=INK, linewidth=0.7)
     ticks = range(0, len(places), -(-len(places) // 7))
     ax.set_xticks(ticks, list(places)[:: ticks.step])
+    return ax
+
+
+def plot_graph(arrows: Floats, lines: Floats, names: Sequence[str], *, ax: Axes) -> Axes:
+    """Draw the strongest edges ``[target, source]`` and links, among series set in a ring.
+
+    Both hold 0 where there is none. A link's number is its partial correlation.
+    """
+    drawn = np.zeros((2, *arrows.shape))
+    for kept, sizes in zip(drawn, (arrows**0.5, lines), strict=True):
+        strongest = highest(abs(sizes).ravel(), MOST_DRAWN)
+        kept.flat[strongest] = sizes.flat[strongest]
+    joined = abs(drawn).sum(0) + abs(drawn).sum(0).T > 0
+    ring = csgraph.reverse_cuthill_mckee(csr_array(joined), symmetric_mode=True)  # Short chords.
+    ring = ring[joined.any(0)[ring] | (len(names) <= MOST_NAMED_SERIES)]
+    turns = np.pi - 2 * np.pi * np.arange(len(ring)) / len(ring)
+    at = dict(zip(ring, np.column_stack([np.cos(turns), np.sin(turns)]), strict=True))
+    style: dict[str, Any]
+    for i, j in np.argwhere(drawn[1]):
+        style = {"lw": 0.5 + 6 * abs(lines[i, j]), "ls": "-" if lines[i, j] > 0 else (0, (2, 1))}
+        ax.plot(*np.transpose([at[i], at[j]]), color=GREY, alpha=0.7, zorder=1, **style)
+    shape = {"arrowstyle": "-|>", "connectionstyle": "arc3,rad=0.2", "shrinkA": 5, "shrinkB": 5}
+    for i, j in np.argwhere(drawn[0]):
+        style = {"lw": 0.5 + 2.5 * drawn[0, i, j] / drawn[0].max(), "mutation_scale": 12, **shape}
+        ax.add_patch(FancyArrowPatch(at[j], at[i], color=BLUE, zorder=2, **style))
+    ax.scatter(np.cos(turns), np.sin(turns), s=30, color=INK, zorder=3)
+    for (series, place), turn in zip(at.items(), np.degrees(turns), strict=True):
+        is_left = abs(turn) > 90
+        style = {"ha": "right" if is_left else "left", "va": "center", "rotation_mode": "anchor"}
+        style |= {"rotation": turn + 180 * is_left, "size": "small"} if len(ring) > 12 else {}
+        ax.text(1.08 * place[0], 1.08 * place[1], label(names[series]), **style)
+    ax.set(xlim=(-1.2, 1.2), ylim=(-1.2, 1.2), aspect="equal")
+    ax.set_axis_off()
     return ax
 
 

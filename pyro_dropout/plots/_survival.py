@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from pyro_dropout._data.survival import kaplan_meier, signed_times
+from pyro_dropout._data.survival import kaplan_meier, signed_times, start_times
 from pyro_dropout.plots._canvas import BLUE, GREY, ORANGE, axes, floats, legend, probabilities
 
 
@@ -46,7 +46,7 @@ def plot_survival(
     ):
         if len(rows):
             ax.plot(grid, np.average(alive[rows], 0, weight[rows]), color=colour, label=name)
-            seen = kaplan_meier(observed[rows], steps, weight[rows])
+            seen = kaplan_meier(observed[rows], steps, weight[rows], start_times(y)[rows])
             ax.step(steps, seen, where="post", color=colour, linewidth=0.8)
     ax.set(xlim=(0, None), ylim=(0, 1.02), xlabel="Time", ylabel="Share with no event yet")
     legend(ax)

@@ -35,7 +35,7 @@ def test_a_table_goes_to_findings_a_model_a_report_and_predictions(run, customer
     assert list(table) == ["customer_id", "prediction", "prob_left", "prob_stayed"]
     assert table["customer_id"].equals(customers["customer_id"])
     inputs = customers[["age", "income", "town"]]
-    in_python = DropoutClassifier(effects="interactions").fit(inputs, customers["Status"])
+    in_python = DropoutClassifier().fit(inputs, customers["Status"])
     np.testing.assert_allclose(table.iloc[:, 2:], in_python.predict_proba(inputs), atol=1e-6)
     assert list(table["prediction"]) == list(in_python.predict(inputs))
 
@@ -73,7 +73,7 @@ def test_weights_and_kept_columns_reach_the_fit(run):
     data = X.assign(y=X["a"] + RNG.normal(size=200), n=RNG.integers(0, 3, 200))
     data.to_csv("data.csv", index=False)
     run("fit", "data.csv", "--target=y", "--weight=N", "--always-keep=C", "--out=m.pdo")
-    in_python = DropoutRegressor(effects="interactions", always_keep=["c"])
+    in_python = DropoutRegressor(always_keep=["c"])
     in_python.fit(X, data["y"], sample_weight=data["n"])
     np.testing.assert_allclose(load("m.pdo").coef_, in_python.coef_, atol=1e-5)
 
@@ -127,14 +127,32 @@ def test_a_count_that_is_none_is_named_with_its_line(run):
 
 
 @pytest.mark.parametrize("option", [[], ["--effects", "linear"]])
-def test_curves_are_the_default_and_a_linear_fit_names_the_bend(run, option):
+def test_curves_are_the_default_and_a_linear_fit_is_obeyed(run, option):
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"age": rng.uniform(20, 80, 400), "other": rng.normal(size=400)})
     table["pay"] = table["age"].clip(upper=45) + rng.normal(size=400)
     table.to_csv("pay.csv", index=False)
     result = run("fit", "pay.csv", "--target", "pay", *option)
-    if option:
-        assert "bend with 'age'" in result.stderr and "no promise" in result.stdout
-    else:
-        assert "Looked for curves and interactions" in result.stderr
-        assert re.search(r"age: rises until about 4[456], then levels off", result.stdout)
+    found = re.search(r"age: rises until about 4[456], then levels off", result.stdout)
+    assert bool(found) != bool(option)
+
+
+def test_python_and_the_command_fit_the_same_model_to_a_dated_panel(run):
+    rng = np.random.default_rng(0)
+    shop, week = np.divmod(np.arange(900), 30)
+    table = pd.DataFrame(rng.normal(size=(900, 2)), columns=["price", "other"]).assign(
+        receipt_id=rng.permutation(900),
+        shop=[f"s{number}" for number in shop],
+        day=pd.Timestamp("2024-01-01") + pd.to_timedelta(7 * week, "D"),
+    )
+    level = rng.normal(size=30)[shop] + rng.normal(0, 0.7, 30).cumsum()[week]
+    y = level - table["price"] + rng.normal(0, 0.5, 900)
+    table.assign(y=y).to_csv("shops.csv", index=False)
+    result = run("fit", "shops.csv", "--target=y", "--out=m.pdo")
+    model = DropoutRegressor().fit(table, y)
+    assert {"clusters", "drift"} <= set(model.structure_["part"])
+    assert all(reason in result.stdout for reason in model.structure_["reason"])
+    predicted = run.table("predict", "m.pdo", "shops.csv")["prediction"]
+    np.testing.assert_allclose(predicted, model.predict(table), atol=0.02)
+    run("fit", "shops.csv", "--target=y", "--out=m.pdo", "--drift=none", "--random=none")
+    assert {"clusters", "drift"}.isdisjoint(load("m.pdo").structure_["part"])

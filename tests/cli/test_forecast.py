@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from pyro_dropout import DropoutVAR
 from pyro_dropout._cli.forecast import TRANSFORMS
 from pyro_dropout._series.transforms import KINDS
 from tests.report.reading import Page
@@ -29,8 +30,19 @@ def test_forecasts_carry_the_next_dates_and_the_edge_is_found(run, no_pictures):
     # One step ahead the orders are known; two steps ahead they are not.
     assert soon["upper"] - soon["lower"] == pytest.approx(3.3, rel=0.25)
     assert later["upper"] - later["lower"] == pytest.approx(3.3 * 26**0.5, rel=0.25)
-    assert list(pd.read_csv("e")["source"]) == ["orders", "sales"]
+    edges = pd.read_csv("e")[["source", "selected"]]
+    assert edges.to_numpy().tolist() == [["orders", True], ["sales", False]]
     assert "Sorted the rows by date" in Page(Path("r.html"))["data"]
+
+
+def test_the_command_and_the_estimator_have_the_same_defaults(run):
+    series = travellers(60)
+    series.to_csv("data.csv")
+    run("forecast", "data.csv", "--steps=2", "--out=f", "--edges=e", "--fdr=0.3")
+    var = DropoutVAR().fit(series)
+    forecast = pd.read_csv("f").pivot(index="step", columns="series", values="forecast")
+    np.testing.assert_allclose(forecast, var.forecast(2).median, rtol=1e-4)
+    assert pd.read_csv("e")["selected"].sum() == len(var.select(0.3))
 
 
 def test_a_trend_gets_one_warning_and_a_transform_cures_it(run):

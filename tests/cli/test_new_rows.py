@@ -82,3 +82,37 @@ def test_a_class_spelt_na_can_be_kept(run):
     assert "--not-missing NA" in run("fit", "data.csv", "--target", "y").stderr
     run("fit", "data.csv", "--target", "y", "--not-missing", "NA", "--out", "m.pdo")
     assert run("predict", "m.pdo", "-", input="x\n2\n").stdout.splitlines()[1].startswith("NA,")
+
+
+@pytest.mark.parametrize("units", ["m,s,kg", ",,kg", "m,,", "%,1,kg"])
+def test_a_row_of_units_is_neither_fitted_nor_predicted(run, units):
+    x, w, e = np.random.default_rng(0).normal(size=(3, 40))
+    rows = pd.DataFrame([x, w, x + e]).T.to_csv(index=False, header=False)
+    clean, labelled = f"x,w,y\n{rows}", f"x,w,y\n{units}\n{rows}"
+    fit, predict = ("fit", "-", "--target=y", "--out=m.pdo"), ("predict", "m.pdo", "-")
+    assert run(*fit, input=labelled).stdout == run(*fit, input=clean).stdout
+    header, *expected = run(*predict, input=clean).stdout.splitlines()
+    assert run(*predict, input=labelled).stdout.splitlines() == [header, ",,", *expected]
+
+
+def test_dates_may_come_and_go_as_numbers(run):
+    days, rng = pd.date_range("2024-01-01", periods=80), np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=80), "y": rng.normal(size=80).cumsum()})
+    forms = days, (days - pd.Timestamp("1899-12-30")).days, days.strftime("%Y%m%d")
+    files = [frame.assign(date=form).to_csv(index=False) for form in forms]
+    found = set()
+    for file, new in zip(files, [*files[1:], files[0]], strict=True):
+        findings = run("fit", "-", "--target=y", "--out=m.pdo", input=file).stdout
+        found.add((findings, run("predict", "m.pdo", "-", input=new).stdout))
+    assert len(found) == 1 and "near in 'date'" in findings
+
+
+@pytest.mark.parametrize("name", ["date", None])
+def test_dates_in_a_parquet_index_count_as_they_do_in_csv(run, name):
+    days, rng = pd.date_range("2024-01-01", periods=80, name=name), np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=80), "y": rng.normal(size=80).cumsum()}, days)
+    frame, found = frame.sample(frac=1, random_state=0), []
+    for file in frame.to_csv(), frame.to_parquet():
+        assert "near in" in run("fit", "-", "--target=y", "--out=m.pdo", input=file).stdout
+        found.append(run.table("predict", "m.pdo", "-", input=file))
+    pd.testing.assert_frame_equal(*found, atol=0.02)

@@ -19,11 +19,22 @@ def write(**columns):
     X.assign(**columns).to_csv("data.csv", index=False)
 
 
+@pytest.mark.parametrize("flags", [(), ("--random=school",)])
+@pytest.mark.parametrize(("old", "new"), [("{:03}", "{}"), ("{}", "{}.0"), ("No {}", "NO {}")])
+def test_clusters_are_known_after_a_spreadsheet_has_respelt_them(run, flags, old, new):
+    write(school=list(map(old.format, SCHOOL)), y=X["a"] + 3 * np.sin(SCHOOL**2) + E)
+    run(*FIT, *flags)
+    expected = run.table("predict", "m.pdo", "data.csv")
+    assert expected["prediction"].std() > 2
+    write(school=list(map(new.format, SCHOOL)))
+    assert run.table("predict", "m.pdo", "data.csv").equals(expected)
+
+
 @pytest.mark.parametrize("flag", ["--random", "--group"])
 def test_clusters_get_intercepts_and_a_table_without_them_predicts(run, flag):
     write(school=SCHOOL, y=X["a"] + 3 * rng.normal(size=30)[SCHOOL] + E)
     result = run(*FIT, flag, "school")
-    assert "Selected 1 (*) of 2 inputs" in result.stdout and "clusters: school" in result.stdout
+    assert "Selected 1 (*) of 2 inputs" in result.stdout and "same 'school'" in result.stdout
     assert ("also gives each 'school' a random" in result.stderr) == (flag == "--group")
     X.to_csv("new.csv", index=False)
     assert "new clusters" in run("predict", "m.pdo", "new.csv").stderr
@@ -61,7 +72,7 @@ def test_ordered_classes_in_words_or_numbers(run):
 
 def test_prices_and_uneven_noise(run):
     write(y=1000 * np.exp(X["a"] / 4 + E * np.exp(X["b"] / 2)))
-    assert "likelihood='lognormal'" in run(*FIT).stderr
+    assert "The noise varies with" in run(*FIT).stdout
     run(*FIT, "--likelihood=lognormal", "--noise=input")
     table = run.table("predict", "m.pdo", "data.csv")
     assert np.corrcoef(np.log(np.log(table["upper"] / table["lower"])), X["b"])[0, 1] > 0.9
@@ -77,6 +88,40 @@ def test_parquet_gives_the_order_of_its_levels(run):
     levels = ["poor", "fair", "good"]
     X.assign(y=pd.cut(X["a"] + E, [-9, -1, 1, 9], labels=levels)).to_parquet("data.parquet")
     run("fit", "data.parquet", *FIT[2:], "--likelihood=ordinal", "--effects=linear")
-    assert list(load("m.pdo").classes_) == levels
+    assert list(load("m.pdo").class_order_) == levels
     y = Stream("data.parquet").read("y")
     assert y.cat.ordered and list(y.cat.categories) == levels
+
+
+@pytest.mark.parametrize("form", ["signs", "piled", "asked"])
+def test_percentages_stay_within_their_bounds(run, form):
+    share = (80 + 12 * X["a"] + 8 * E).clip(1, 100 if form != "asked" else 99).round(1)
+    write(y=share.astype(str) + "%" if form == "signs" else share)
+    result = run(*FIT, *["--likelihood=beta"] * (form == "asked"))
+    assert ("as a share" in result.stderr) == (form != "asked")
+    table = run.table("predict", "m.pdo", "data.csv") * (100 if form == "signs" else 1)
+    assert 98 < table["upper"].max() <= 100 and abs(table["prediction"] - share).mean() < 7
+
+
+def test_successes_and_amounts(run):
+    trials = 1 + np.arange(len(X)) % 30
+    write(n=trials, y=np.random.default_rng(0).binomial(trials, 1 / (1 + np.exp(-X["a"]))))
+    assert "log-odds" in run(*FIT, "--trials=n", "--report=r.html", "--folds=2").stdout
+    chance = run.table("predict", "m.pdo", "data.csv")["prediction"]
+    assert abs(chance - 1 / (1 + np.exp(-X["a"]))).max() < 0.05
+    assert "go together" in run.error(*FIT, "--likelihood=binomial")
+    write(n=trials, y=trials * np.exp(X["a"]) * E.clip(min=0))
+    assert "at most the row's 'n'" in run.error(*FIT, "--trials=n")
+    run(*FIT, "--likelihood=tweedie", "--exposure=n")
+    assert run.table("predict", "m.pdo", "data.csv")["lower"].min() == 0
+
+
+def test_spells_and_strata(run):
+    start, site = np.arange(len(X)) % 4 / 4, np.where(SCHOOL % 2, "north", "south")
+    wait = np.random.default_rng(0).exponential(np.exp(-X["a"]) * np.where(SCHOOL % 2, 1, 5))
+    write(y=start + wait, entered=start, died=1, site=site)
+    run(*FIT, "--event=died", "--start=entered", "--strata=site")
+    assert load("m.pdo").coef_[0] == pytest.approx(1, abs=0.15)
+    alive = run.table("predict", "m.pdo", "data.csv", "--times=1")["survival_1"]
+    assert alive[site == "south"].mean() > alive[site == "north"].mean() + 0.25
+    assert "need --event" in run.error(*FIT, "--strata=site")

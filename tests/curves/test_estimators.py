@@ -1,7 +1,6 @@
 """Curves and pairs as users meet them."""
 
 import re
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -129,18 +128,22 @@ def test_the_plots_draw_the_tables(fitted):
     assert [tick.get_text() for tick in ax.get_yticklabels()] == ["north", "south", "west"]
 
 
-def test_a_linear_fit_names_the_bend_and_the_product_and_is_silent_on_lines():
+def test_a_linear_fit_is_obeyed():
     X, f, rng = table(700)
-    noise = rng.normal(0, 0.5, 700)
-    with pytest.warns(UserWarning, match="bend with 'age'.*'a' and 'b'.*effects='interactions'"):
-        model = DropoutRegressor().fit(X, f + noise)
-    assert "bend with 'age'" in model.notices_[0]
+    model = DropoutRegressor(effects="linear").fit(X, f + rng.normal(0, 0.5, 700))
+    assert not model.structure_["part"].isin(["curve", "pair"]).any()
     assert_allclose(model.contributions(X).sum(axis=1), model.predict(X))
-    with pytest.raises(ValueError, match="effects='interactions'"):
+    with pytest.raises(ValueError, match="This model is linear"):
         model.interactions()
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        DropoutRegressor().fit(X, X["dose"] + noise)
+
+
+@pytest.mark.parametrize("size", [12, 30])
+@pytest.mark.parametrize("seed", range(2))
+def test_a_small_noisy_group_gets_its_noise_and_no_pair(size, seed):
+    rng = np.random.default_rng(seed)
+    X = np.c_[rng.normal(size=(600, 5)), rng.permutation(600) < size]
+    model = DropoutRegressor().fit(X, X[:, 0] + (1 + 5 * X[:, 5]) * rng.normal(size=600))
+    assert model.select() == [0] and model.structure_["part"].tolist() == ["noise"]
 
 
 def test_a_linear_truth_gets_no_curve():
@@ -169,7 +172,7 @@ def test_every_likelihood_finds_a_wave_and_a_product(likelihood):
     y = OUTCOMES[likelihood](0.8 * np.cos(2 * X[:, 0]) + 0.6 * X[:, 1] * X[:, 2], rng)
     kind = DropoutClassifier if likelihood in ("bernoulli", "categorical") else DropoutRegressor
     model = kind(likelihood=likelihood, effects="interactions").fit(X, y)
-    assert model.select() == [0, 1, 2]
+    assert model.select() == [0, 1, 2] and "noise" not in set(model.structure_["part"])
     assert model.interactions().query("probability > 0.5").to_numpy()[:, :2].tolist() == [[1, 2]]
     curve = model.effect_curve(0)
     curve = curve.iloc[:: len(curve) // curve["value"].nunique()]
@@ -177,8 +180,8 @@ def test_every_likelihood_finds_a_wave_and_a_product(likelihood):
     assert len(model.contributions(X)) == 600 and np.isfinite(model.log_density(3 * X, y)).all()
 
 
-def arrays(n_rows=400):
-    rng = np.random.default_rng(2)
+def arrays(n_rows=400, seed=2):
+    rng = np.random.default_rng(seed)
     X = rng.normal(size=(n_rows, 4))
     return X, abs(X[:, 0]) * 2 + X[:, 1] * X[:, 2] + rng.normal(0, 0.5, n_rows), rng
 
@@ -206,6 +209,13 @@ def test_groups_and_kept_columns_cover_their_curves():
     assert model.select() == [0, 1, 2, 3] and model.keep_prob_[0] == model.keep_prob_[3]
     assert_allclose(model.contributions(X).sum(axis=1), model.predict(X))
     assert model.effect_curve(1).eval("lower <= effect <= upper").all()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_two_near_copies_are_never_both_certain(seed):
+    X, y, rng = arrays(seed=seed)
+    X[:, 3] = X[:, 0] + 1e-3 * rng.normal(size=len(X))
+    assert DropoutRegressor().fit(X, y).keep_prob_[[0, 3]].min() < 0.9
 
 
 def test_near_copies_share_a_curve():

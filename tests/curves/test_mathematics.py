@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -65,5 +66,6 @@ def test_the_quick_tests_hold_their_level_under_skew_and_uneven_noise():
     values, weight = rng.lognormal(size=(400, 300)), np.ones(400)
     slope = rng.normal(size=(400, 1)) * values[:, :1] ** 0.3
     tamed = screen.tamed(values, weight)
-    for log_p in screen.bends(tamed, weight, slope)[0], screen.products(tamed, weight, slope)[0]:
+    products = scipy.stats.chi2.logsf(screen.products(tamed, slope), 1)
+    for log_p in screen.bends(tamed, weight, slope), products:
         assert 0.02 < np.mean(log_p < np.log(0.05)) < 0.08

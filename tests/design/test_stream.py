@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyro_dropout import GLM, FastELBO, Stream, fit
-from pyro_dropout._data.design import sources, streamed
+from pyro_dropout._data.design import sources, split, streamed
 from pyro_dropout._data.scaling import ColumnStatistics
 from pyro_dropout.guides import FORGuide
 from tests.cases import make_glm, simulate
@@ -18,7 +18,7 @@ from tests.cases import make_glm, simulate
 
 @pytest.fixture(autouse=True)
 def small_parts(monkeypatch):
-    monkeypatch.setattr(streamed, "PART_CELLS", 1)  # 64 rows
+    monkeypatch.setattr(split, "PART_CELLS", 1)  # 64 rows
     monkeypatch.setattr(sources, "BATCH_CELLS", 1)  # 256 rows
 
 
@@ -177,3 +177,25 @@ def test_a_hand_written_loop_is_not_left_to_run_out_of_memory():
     model = make_glm("normal", 6)
     with pytest.raises(ValueError, match=r"only by fit\(\)"):
         FastELBO().differentiable_loss(model, FORGuide(model), Stream(x.numpy()), y)
+
+
+@pytest.mark.parametrize("keys", [["region"], ["year", "region"], ["y"]])
+def test_a_partitioned_folder_is_read_as_pandas_reads_it(tmp_path, keys):
+    rng = np.random.default_rng(0)
+    levels = {"region": ["north", "São Paulo/SP"], "year": [2023, 2024], "y": ["no", "yes"]}
+    table = pd.DataFrame({name: rng.choice(own, 60) for name, own in levels.items()})
+    table.assign(x=rng.normal(size=60)).to_parquet(tmp_path / "a=b", partition_cols=keys)
+    whole = pd.read_parquet(tmp_path / "a=b")
+    for source in (tmp_path / "a=b", sorted(tmp_path.rglob("*.parquet"))):
+        X = pickle.loads(pickle.dumps(Stream(source, exclude="y")))
+        assert X.source.read(slice(0, 60)).to_dict("list") == whole.drop(columns="y").to_dict(
+            "list"
+        )
+        assert list(X.read("y")) == list(whole["y"])
+
+
+def test_parts_that_pandas_would_order_otherwise_are_warned_of(tmp_path):
+    for part in (2, 10):
+        pd.DataFrame({"x": [part]}).to_parquet(tmp_path / f"part.{part}.parquet")
+    with pytest.warns(UserWarning, match="counting order"):
+        assert list(Stream(tmp_path).read("x")) == [2, 10]

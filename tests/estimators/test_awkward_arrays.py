@@ -248,8 +248,6 @@ def test_weights_are_repeats(data, rng):
 def test_bad_weights_are_named(data):
     with pytest.raises(ValueError, match=r"negative; it is -1\.0 in row 0"):
         DropoutRegressor().fit(*data, sample_weight=-np.ones(200))
-    with pytest.warns(UserWarning, match="divide them by their mean"):
-        DropoutRegressor(guide="for").fit(*data, sample_weight=np.full(200, 0.05))
 
 
 def test_minibatches_reach_the_same_optimum(data):

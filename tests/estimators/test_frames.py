@@ -25,8 +25,8 @@ def table(rng):
 
 
 def test_categories_share_a_mask_and_have_an_effect_for_each_level(table):
-    model = DropoutRegressor().fit(*table)
-    assert model.select() == ["dose", "site", "smoker"]
+    model = DropoutRegressor(random_effects=None).fit(*table)
+    assert model.select() == DropoutRegressor().fit(*table).select() == ["dose", "site", "smoker"]
     assert model.keep_prob_.shape == (5,) and model.keep_prob_[3] < 0.01
     site = model.summary().loc["site"].set_index("term")
     assert_allclose(site["effect"][["site = north", "site = west"]], [0, 3], atol=0.35)
@@ -77,10 +77,10 @@ def test_matching_by_position_is_never_silent(data):
             DropoutRegressor(guide="for").fit(fitted, y).predict(asked)
 
 
-def test_an_unseen_level_gets_the_baseline_and_a_warning(table):
+def test_an_unseen_level_counts_as_the_commonest_with_a_warning(table):
     X, y = table
     model = DropoutRegressor().fit(X, y)
-    with pytest.warns(UserWarning, match=r"'east'.* baseline, 'south'"):
+    with pytest.warns(UserWarning, match=r"'east'.* commonest, 'south'"):
         unseen = model.predict(X.assign(site="east"))
     assert_allclose(unseen, model.predict(X.assign(site="south")))
 
@@ -113,7 +113,8 @@ def test_faulty_columns_are_named(data):
         DropoutRegressor().fit(pd.DataFrame(X[:, :2], columns=["a", "a"]), y)
     many = pd.DataFrame({"town": [f"t{row // 2}" for row in range(2400)]})
     with pytest.raises(ValueError, match="'town' has 1,200 levels, and the limit is 1,000"):
-        DropoutRegressor().fit(many, np.zeros(2400))
+        DropoutRegressor(random_effects=None).fit(many, np.zeros(2400))
+    assert DropoutRegressor().fit(many, np.zeros(2400)).select() == []
 
 
 @pytest.mark.parametrize("dtype", ["boolean", "category", "string"])
@@ -137,8 +138,9 @@ def test_whole_numbers_with_a_stray_word_are_never_a_category(rng, kind):
 
 def test_a_weighted_row_for_each_level_is_no_identifier(rng):
     X = pd.DataFrame({"region": [f"r{number}" for number in range(25)]})
-    model = DropoutRegressor(guide="for").fit(X, rng.normal(size=25), sample_weight=np.full(25, 2))
-    assert len(model.term_names_) == 24
+    y, weight = rng.normal(size=25), np.full(25, 2)
+    assert len(DropoutRegressor(random_effects=None).fit(X, y, weight).term_names_) == 24
+    assert np.isfinite(DropoutRegressor().fit(X, y, weight).predict(X)).all()
 
 
 def test_times_stay_times_at_prediction(rng):

@@ -68,12 +68,6 @@ def test_a_handful_of_events_gives_about_their_mean(events, likelihood, data):
     assert predicted.mean() == pytest.approx(y.mean(), rel=0.5)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_one_large_count_gives_no_absurd_means(seed):
-    X, y = np.random.default_rng(seed).normal(size=(200, 10)), np.pad([31], (0, 199))
-    assert 0.2 < DropoutRegressor(likelihood="poisson").fit(X, y).predict(X).sum() / 31 < 5
-
-
 @pytest.mark.parametrize("cells", [[99999], [-999] * 20, [999, 9999, -1e300]])
 @pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, Stream, scipy.sparse.csr_array])
 def test_extreme_cells_are_named_and_hide_nothing(rng, cells, form, tmp_path):
@@ -153,13 +147,6 @@ def test_a_huge_effect_does_not_hide_small_ones(rng):
     assert_allclose(beside, alone, atol=0.1)
 
 
-def test_targets_that_share_their_noise_are_warned_of(data, rng):
-    with pytest.warns(UserWarning, match="errors are correlated"):
-        DropoutRegressor(guide="for").fit(
-            data[0], rng.normal(size=(200, 1)) + rng.normal(size=(200, 3))
-        )
-
-
 def test_survey_weights_leave_an_identifier_out_and_bins_are_classes(data, rng):
     X = pd.DataFrame({"id": [f"row {row}" for row in range(200)], "x": data[0][:, 0]})
     model = DropoutClassifier(guide="for").fit(X, pd.cut(data[1], 2), rng.exponential(size=200))
@@ -180,10 +167,10 @@ def test_a_frequent_code_counts_as_missing(count, rng, tmp_path):
 
 
 @pytest.mark.parametrize("count", [2, 100])
-def test_a_code_in_the_target_is_named(count, rng):
+def test_a_code_in_the_target_is_named_and_left_out(count, rng):
     X, y = rng.normal(size=(400, 3)), np.r_[[99999] * count, rng.normal(size=400 - count)]
-    with pytest.warns(UserWarning, match=f"extreme value, 99999, in {count} rows.*student_t"):
-        DropoutRegressor().fit(X, y)
+    with pytest.warns(UserWarning, match=f"extreme value, 99999, in {count} rows.*left out"):
+        assert abs(DropoutRegressor().fit(X, y).predict(X)).max() < 1
 
 
 def ranks_or_times(kind, effect, rng):

@@ -98,7 +98,7 @@ def test_draws_agree_with_the_estimator_and_arviz_takes_them(case, fitted):
     density = special.logsumexp(log_likelihood, 0) - np.log(400)
     assert density.mean() == pytest.approx(model.log_density(X, y, **extra).mean(), abs=0.01)
     if hasattr(model, "classes_"):
-        assert list(model.classes_[data["observed_data"]["y"].values]) == list(y)
+        assert list(model.class_order_[data["observed_data"]["y"].values]) == list(y)
         assert_mean(np.eye(len(model.classes_))[predicted], model.predict_proba(X))
     else:
         np.testing.assert_array_equal(data["observed_data"]["y"], y)

@@ -86,7 +86,7 @@ def test_two_guides_that_take_turns_keep_their_own_baselines():
                 TraceGraph_ELBO(), models[0], guides[0], list(guides[0].parameters()), x, y
             )
             if interrupted:
-                cases.train(models[1], guides[1], TraceGraph_ELBO(), x, 100 * y, steps=1)
+                cases.train(models[1], guides[1], TraceGraph_ELBO(), x, 3 * y, steps=1)
         return loss
 
     assert torch.equal(run(True), run(False))

@@ -6,17 +6,18 @@ from unittest.mock import Mock
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from numpy.testing import assert_allclose
 
-from pyro_dropout import DropoutClassifier, DropoutRegressor, Stream, compare, load
-from pyro_dropout._data.design import streamed
-from pyro_dropout._encoding import survey
+from pyro_dropout import DropoutClassifier, DropoutRegressor, DropoutSurvival, Stream, compare, load
+from pyro_dropout._data.design import split
+from pyro_dropout._encoding import encoder, survey
 from pyro_dropout._variational.problem import Problem
 
 
 @pytest.fixture(autouse=True)
 def small_parts(monkeypatch):
-    monkeypatch.setattr(streamed, "PART_CELLS", 1000)
+    monkeypatch.setattr(split, "PART_CELLS", 1000)
 
 
 def numbers(n_rows=400):
@@ -34,6 +35,59 @@ def awkward():
     frame["town"] = ["north"] * 301 + ["south"] * 98 + ["rare"]
     frame.loc[[351, 353], "b"] = np.nan
     return frame.assign(y=y + 2 * (frame["town"] == "south"))
+
+
+def bent(n_rows=600):
+    generator = np.random.default_rng(0)
+    x = generator.normal(size=(n_rows, 4))
+    noise = np.exp(x[:, 3] / 2) * generator.normal(size=n_rows)
+    return x, 2 * np.sin(2 * x[:, 0]) + x[:, 1] * x[:, 2] + noise
+
+
+def test_a_stream_gets_the_defaults_curves_and_noise():
+    x, y = bent()
+    streamed, whole = (DropoutRegressor().fit(X, y) for X in (Stream(x), x))
+    assert {"curve", "pair", "noise"} <= set(streamed.structure_["part"])
+    assert_allclose(streamed.predict_interval(x), whole.predict_interval(x), atol=0.05)
+
+
+@pytest.mark.parametrize("is_held", [True, False])
+@pytest.mark.parametrize("estimator", [DropoutRegressor, DropoutClassifier, DropoutSurvival])
+def test_a_table_too_long_to_square_or_to_hold_gets_the_same_fit(monkeypatch, estimator, is_held):
+    x, y = bent()
+    times = np.column_stack([np.exp(-y / 2), np.arange(len(y)) % 4 > 0])
+    y = {DropoutRegressor: y, DropoutClassifier: y > 0, DropoutSurvival: times}[estimator]
+    whole = estimator().fit(x, y)
+    monkeypatch.setattr(split, "MOST_SQUARED", 1)
+    if not is_held:
+        monkeypatch.setattr(encoder, "_SHAPED_CELLS", (1, 1))
+        monkeypatch.setattr(encoder, "_FEWEST_DENSE", encoder.MOST_SHAPED)
+    parted = estimator().fit(x, y)
+    assert_allclose(parted.keep_prob_, whole.keep_prob_, atol=0.05)
+    assert_allclose(parted.log_density(x, y), whole.log_density(x, y), atol=0.1)
+    assert_allclose(parted.contributions(x), whole.contributions(x), atol=0.1)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("options", [{"batch_size": 500}, {"hidden_layer_sizes": 4}])
+def test_a_long_table_gives_long_minibatches(monkeypatch, options):
+    x, y = bent()
+    model = DropoutRegressor(effects="linear", max_steps=10, **options)
+    expected = model.fit(x, y).predict(x)
+    monkeypatch.setattr(split, "MOST_SQUARED", 1)
+    assert_allclose(model.fit(x, y).predict(x), expected, atol=0.05)
+
+
+def test_the_number_of_threads_changes_no_result():
+    x, y = bent()
+    one = DropoutRegressor().fit(x, y)
+    torch.set_num_threads(3)
+    try:
+        three = DropoutRegressor().fit(x, y)
+    finally:
+        torch.set_num_threads(1)
+    assert_allclose(three.keep_prob_, one.keep_prob_, atol=1e-6)
+    assert_allclose(three.predict(x), one.predict(x), atol=1e-6)
 
 
 def test_the_default_on_a_stream_is_the_default_in_memory(tmp_path):

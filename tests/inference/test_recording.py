@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from pyro_dropout import GLM, MLP, fit
 from pyro_dropout._variational.problem import Problem
-from pyro_dropout._variational.recording import Recorded, record, recorder, sharing
+from pyro_dropout._variational.recording import Recorded, recorder
 from pyro_dropout._variational.rows import Rows
 from pyro_dropout.guides import FORGuide
 from tests.cases import LIKELIHOODS, make_glm, simulate
@@ -152,20 +152,6 @@ def test_a_users_subclass_runs_at_every_step_and_ends_where_a_replay_does(option
     a, b = (fit(m, FORGuide(m), x, y, max_steps=14, tol=0, **options) for m in (ours, theirs))
     assert theirs.calls > 14
     assert a.losses == pytest.approx(b.losses, rel=1e-5)
-
-
-def test_a_shared_recording_serves_a_like_function_and_no_other():
-    shelf, calls = {}, []
-    for factor in (2, 2, 3):
-        weight = torch.randn(3)
-        counted = Counted(lambda weight=weight, factor=factor: [weight * factor])
-        with sharing(shelf):
-            recorded = record("scale", counted, [weight], True)
-        for _ in range(5):
-            weight.normal_()
-            torch.testing.assert_close(recorded(), [weight * factor])
-        calls.append(counted.calls)
-    assert calls == [2, 1, 3]
 
 
 def without_dispatch_modes(monkeypatch):

@@ -123,6 +123,7 @@ def test_a_folder_from_dask_is_read_in_order_and_without_its_row_numbers(tmp_pat
     for part in range(12):
         frame = pd.DataFrame({"a": [part]}, index=pd.Index([part], name="__null_dask_index__"))
         frame.to_parquet(tmp_path / f"part.{part}.parquet", index=True)
-    stream = Stream(tmp_path)
+    with pytest.warns(UserWarning, match="counting order"):
+        stream = Stream(tmp_path)
     assert stream.shape == (12, 1)
     assert np.array_equal(stream.read("a"), np.arange(12))

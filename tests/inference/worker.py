@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 import torch
 
-from pyro_dropout import GLM, MLP, DropoutClassifier, Stream, fit
+from pyro_dropout import GLM, MLP, DropoutClassifier, DropoutRegressor, Stream, fit
 from pyro_dropout.datasets import make_maeda
 from pyro_dropout.guides import FORGuide
 
@@ -30,6 +30,13 @@ def estimate(x, y=Y, **options):
     return {"keep": classifier.keep_prob_.tolist(), "slopes": classifier.coef_[0].tolist()}
 
 
+def bent(x, **options):
+    noise = np.exp(X[:, 5] / 2) * np.random.default_rng(1).normal(size=len(X))
+    model = DropoutRegressor(**options).fit(x, 3 * np.sin(2 * X[:, 4]) + noise)
+    assert {"curve", "noise"} <= set(model.structure_["part"])
+    return {"keep": model.keep_prob_.tolist(), "upper": model.predict_interval(x)[1].tolist()}
+
+
 def exact_fits(**options):
     """Fits that the number of workers must not change."""
     stream = Stream(5 + 3 * X)
@@ -43,6 +50,8 @@ def exact_fits(**options):
         "sparse estimator": estimate(WIDE, guide="for", **options),
         "ensemble with curves": estimate(X, effects="curves", always_keep=[0], **options),
         "streamed ensemble": estimate(stream, **options),
+        "curves and noise": bent(X, **options),
+        "streamed curves and noise": bent(stream, **options),
         "network": run(model=MLP(12, 4).double(), warmup=5, max_steps=15, tol=0, **options),
     }
 

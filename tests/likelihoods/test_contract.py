@@ -146,7 +146,7 @@ def test_density_and_cdf_hold_however_wide_the_predictor(name, mean, std, place,
         parameter.fill_(log_noise)
     noise = likelihood.noise()
     y = mean + place * std
-    y = np.exp(y) if likelihood.link == "log" else y
+    y = {"log": np.exp, "logit": stats.logistic.cdf}.get(likelihood.link, float)(y)
     y = np.round(y) if likelihood.discrete else y
     grid = np.linspace(-9, 9, 20_001)
     weight = stats.norm.pdf(grid) * (grid[1] - grid[0])

@@ -54,13 +54,12 @@ def test_a_long_table_of_many_classes_takes_it_and_loses_nothing(rng, tmp_path):
     assert_allclose(load(tmp_path / "model.pdo").predict_proba(X[1000:]), prob)
 
 
-@pytest.mark.filterwarnings("ignore:The residuals bend")
 @pytest.mark.parametrize("seed", range(5))
 def test_rows_far_out_in_a_skewed_column_do_not_inflate_its_effects(seed):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(900, 2))
     y = (X @ rng.normal(size=(2, 12)) + rng.gumbel(size=(900, 12))).argmax(1)
-    model = DropoutClassifier().fit(X := np.exp(1.5 * X), y)
+    model = DropoutClassifier(effects="linear").fit(X := np.exp(1.5 * X), y)
     assert model.model_.likelihood.expectation == "closed_form"
     unshrunk = LogisticRegression(C=1e4, solver="newton-cholesky").fit(X, y).coef_
     ours, theirs = (abs(coef - coef.mean(0)).max() for coef in (model.coef_, unshrunk))

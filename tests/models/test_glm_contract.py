@@ -96,13 +96,13 @@ def test_the_unit_of_exposure_does_not_matter(likelihood):
     "likelihood", [name for name in cases.LIKELIHOODS if name != "categorical"]
 )
 def test_several_targets_share_the_mask(likelihood):
-    x, y = cases.simulate(likelihood, n_outputs=2)
-    posterior = fitted(likelihood, x, y, {"offset": torch.zeros(200)}, n_outputs=2)
+    x, y = cases.simulate(likelihood, 400, n_outputs=2)
+    posterior = fitted(likelihood, x, y, {"offset": torch.zeros(400)}, n_outputs=2)
     assert (posterior.keep_prob()["z"] > 0.5).tolist() == FIRST
     assert posterior.model.linear.weight[0].sign().tolist() == [1, -1]
     for method in ("gaussian", "mean_mask", "sample"):
         assert posterior.predict(x[:3], method=method).shape == (3, 2)
-    assert posterior.log_density(x, y).shape == (200,)
+    assert posterior.log_density(x, y).shape == (400,)
 
 
 @every

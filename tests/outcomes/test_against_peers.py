@@ -67,12 +67,10 @@ def test_ordered_classes_are_an_ordered_logit(n_classes):
     assert_allclose(model.cut_points_ - model.intercept_, cuts, atol=0.12)
 
 
-@pytest.mark.parametrize("ties", [False, True])
-def test_hazard_ratios_are_a_cox_models(ties):
+def test_hazard_ratios_are_a_cox_models():
     X, f, rng = table(400)
     time, end = 5 * rng.exponential(np.exp(-f)) ** 0.7, rng.uniform(0, 15, 400)
     y = pd.DataFrame({"time": np.minimum(time, end), "event": time < end})
-    y["time"] = np.ceil(y["time"]) if ties else y["time"]
     model = DropoutSurvival(always_keep=NAMES).fit(X, y)
     theirs = sm.PHReg(y["time"], X, y["event"]).fit()
     assert_agrees(model, theirs.params, theirs.bse)

@@ -42,20 +42,20 @@ def test_noise_about_the_clusters_is_not_selected_and_the_spread_is_given(fitted
     assert row["spread"] == pytest.approx(10, rel=0.2) and "60 clusters" in row["note"]
 
 
-def test_without_the_option_the_fit_names_it(fitted):
+def test_without_the_option_numbered_clusters_are_found(fitted):
     _, X, y = fitted
     numbered = X.assign(school=X["school"].str[1:].astype(int))
-    for effects in ("linear", "curves"):
-        with pytest.warns(UserWarning, match=r"random_effects=\['school'\]"):
-            DropoutRegressor(effects=effects).fit(numbered, y)
+    for effects in ("linear", "auto"):
+        model = DropoutRegressor(effects=effects).fit(numbered, y)
+        assert model.structure_["columns"].tolist() == [["school"]]
+        assert model.select() == ["about 0", "hours"]
 
 
 def test_a_count_that_is_mostly_zero_is_not_taken_for_clusters(rng):
     count = rng.integers(1, 20, 2000) * (rng.random(2000) < 0.3)
     y = rng.normal(size=20)[count] + rng.normal(size=2000)
-    with pytest.warns(UserWarning, match="effects='curves'") as said:
-        DropoutRegressor().fit(count[:, None], y + 3 * (count > 0))
-    assert not any("random_effects" in str(warning.message) for warning in said)
+    model = DropoutRegressor().fit(count[:, None], y + 3 * (count > 0))
+    assert model.structure_["part"].tolist() == ["curve"]
 
 
 def test_a_new_cluster_gets_the_populations_prediction_and_a_wider_interval(fitted):
@@ -97,7 +97,9 @@ def test_saving_arviz_compare_and_the_report(fitted, tmp_path):
     table = compare({"with": model, "alike": without}, X, y, cv=2, groups=X["school"])
     assert np.isfinite(table["elpd"]).all()
     model.report(X, y, tmp_path / "r.html", cv=2, groups=X["school"])
-    assert "alike within clusters" in Page(tmp_path / "r.html")["findings"]
+    assert (
+        "Added to the model. Rows with the same 'school'" in Page(tmp_path / "r.html")["findings"]
+    )
 
 
 def test_nested_clusters_may_repeat_their_labels():

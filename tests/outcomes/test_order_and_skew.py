@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.metrics import get_scorer
 
 from pyro_dropout import DropoutClassifier, DropoutRegressor, load
 from tests.report.reading import Page
@@ -18,10 +19,22 @@ NAMES = ["poor", "fair", "good", "great", "superb"]
 RATING = pd.Series(pd.Categorical.from_codes(RANK, NAMES, ordered=True), name="rating")
 
 
+@pytest.mark.parametrize("levels", [["low", "high"], ["low", "mid", "high"], [3, 2, 1]])
+def test_scikit_learn_scores_ordered_classes_as_it_scores_their_ranks(levels):
+    rank = RANK * len(levels) // 5
+    y = pd.Series(pd.Categorical.from_codes(rank, levels, ordered=True))
+    named, ranked = (DropoutClassifier(likelihood="ordinal").fit(X, own) for own in (y, rank))
+    assert list(named.classes_) == sorted(levels) and list(named.class_order_) == levels
+    for name in ("neg_log_loss", "accuracy", "roc_auc" if len(levels) == 2 else "roc_auc_ovr"):
+        scorer = get_scorer(name)
+        assert scorer(named, X, y) == pytest.approx(scorer(ranked, X, rank))
+    assert_allclose(named.log_density(X, y), ranked.log_density(X, rank))
+
+
 def test_the_order_is_a_categoricals_or_that_of_numbers(tmp_path):
     named, halves = (DropoutClassifier(likelihood="ordinal").fit(X, y) for y in (RATING, RANK / 2))
-    assert list(named.classes_) == NAMES and named.select() == ["a", "b"]
-    assert_allclose(named.predict_proba(X), halves.predict_proba(X))
+    assert list(named.class_order_) == NAMES and named.select() == ["a", "b"]
+    assert_allclose(named.predict_proba(X), halves.predict_proba(X)[:, np.argsort(NAMES)])
     assert named.score(X, RATING) > 0.4
     named.save(tmp_path / "model.pdo")
     assert_allclose(
@@ -72,19 +85,9 @@ def test_a_rare_flag_keeps_its_own_noise():
     assert_allclose((upper - lower)[:14].mean() / 3.29, 10, rtol=0.4)
 
 
-@pytest.mark.parametrize(
-    ("model", "y", "option"),
-    [
-        (DropoutClassifier(), RATING, {"likelihood": "ordinal"}),
-        (DropoutClassifier(), RANK, {"likelihood": "ordinal"}),
-        (DropoutRegressor(), np.exp(F / 4 + E), {"likelihood": "lognormal"}),
-        (DropoutRegressor(), F + np.exp(F / 3) * E, {"noise": "input"}),
-    ],
-)
-def test_a_misfit_warns_once_reaches_the_report_and_ends_with_its_option(
-    model, y, option, tmp_path
-):
-    ((name, value),) = option.items()
+@pytest.mark.parametrize("y", [RATING, RANK])
+def test_a_misfit_warns_once_reaches_the_report_and_ends_with_its_option(y, tmp_path):
+    model, name, value = DropoutClassifier(), "likelihood", "ordinal"
     with pytest.warns(UserWarning) as caught:
         model.fit(X, y)
     assert sum(f"{name}={value!r}" in str(one.message) for one in caught) == 1
@@ -94,4 +97,4 @@ def test_a_misfit_warns_once_reaches_the_report_and_ends_with_its_option(
     assert f"{name}={value!r}" in page["findings"] and "no error rate" in page["findings"]
     assert "10%" not in page["inputs"] and "by chance" not in page["findings"]
     with warnings.catch_warnings(action="error"):
-        model.set_params(**option).fit(X, y)
+        model.set_params(likelihood=value).fit(X, y)

@@ -101,12 +101,20 @@ def series(count=3, *, names=("prices", "wages", "output"), **changes):
     values = 100 + rng.normal(size=(80, count)).cumsum(0)
     edge_prob = np.maximum(np.eye(count), 0.3 * rng.beta(0.2, 2, (count, count)))
     edge_prob[0, 1] = 0.96
+    edges = pd.DataFrame(edge_prob).rename_axis(index="target", columns="source").stack()
+    edges = edges.sort_values(ascending=False).reset_index(name="probability")
+    edges = edges.query("source != target")
     results = SeriesResults(
         model="vector autoregression",
         history=pd.DataFrame(values, index[:80], names),
         n_rows=80,
         lags=4,
         edge_prob=edge_prob,
+        edges=edges.assign(strength=0.3, selected=edges["probability"] > 0.9),
+        links=pd.DataFrame(
+            {"first": [0], "second": 1, "partial_correlation": -0.4, "probability": 0.99}
+        ),
+        fdr=0.1,
         lag_prob=np.array([1.0, 0.8, 0.1, 0.02]),
         paths=values[-1] + rng.normal(size=(300, 8, count)).cumsum(1),
         index=index[80:],

@@ -52,7 +52,7 @@ def test_findings_name_the_inputs_their_direction_and_the_near_copies(read):
     [
         ({"selection": Choice(0.1, [], 0.95, NO_SETS)}, "No input stands out."),
         ({"selection": Choice(0.1, [], 0.95, NO_SETS, dense=True)}, "many small effects"),
-        ({"selection": Choice(0.1, [1], 0.95, NO_SETS, [0])}, "not tested: dose."),
+        ({"selection": Choice(0.1, [1], 0.95, NO_SETS, [0])}, "of clusters or strata: dose."),
         ({"selection": "Its guide is fixed."}, "which inputs matter. Its guide is fixed."),
         ({"held_out": [made_up.value_forecasts(signal=0.01)]}, "predicts no better"),
         ({"held_out": [made_up.value_forecasts(claimed_noise=0.5)]}, "intervals are too narrow"),
@@ -81,7 +81,7 @@ def test_a_wide_table_lists_the_likeliest_and_counts_the_rest(read):
 
 def test_series_findings_point_from_source_to_target(read):
     findings = read(made_up.series())["findings"]
-    assert "1 of the 6 possible links" in findings
+    assert "1 of the 6 possible edges" in findings
     assert "The past of wages helps to predict prices." in findings
     assert "up to 2 periods back, of the 4 offered" in findings
     assert "By 2021Q4" in findings

@@ -65,7 +65,7 @@ def test_the_gaussian_is_generalised_least_squares(form, drifts, rng):
         stats.multivariate_normal(cov=X[:, :c] * variance[:c] @ X[:, :c].T + noise + 1e6).logpdf(y)
         for c in (5, 3)
     )
-    assert found.log_factor(slice(3, 5)) == pytest.approx(whole - part, abs=1e-4)
+    assert np.subtract(*found.log_factor(slice(3, 5))) == pytest.approx(whole - part, abs=1e-4)
 
 
 def test_equations_with_their_own_row_weights_and_masks_share_one_table(rng):

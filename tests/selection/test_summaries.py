@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.datasets import load_breast_cancer
 
 from pyro_dropout import DropoutRegressor, select_from_summary
 
@@ -17,9 +18,13 @@ def study(seed=0, rows=1000):
     rng = np.random.default_rng(seed)
     X = genotypes(rng, rows)
     y = 0.4 * X[:, 5] - 0.3 * X[:, 35] + rng.normal(size=rows)
+    return X, y, *summarise(X, y)
+
+
+def summarise(X, y):
     corr = np.corrcoef(X.T, y)
     r = corr[-1, :-1]
-    return X, y, r * ((rows - 2) / (1 - r**2)) ** 0.5, corr[:-1, :-1]
+    return r * ((len(y) - 2) / (1 - r**2)) ** 0.5, corr[:-1, :-1]
 
 
 @pytest.mark.filterwarnings("error")
@@ -29,6 +34,15 @@ def test_summaries_give_what_the_rows_give(seed):
     found = select_from_summary(z, corr, len(y))
     assert_allclose(found.keep_prob_, DropoutRegressor().fit(X, y).keep_prob_, atol=0.05)
     assert len(found.credible_sets()) == 2 and not found.left_out_
+
+
+@pytest.mark.filterwarnings("error")
+def test_many_real_effects_are_no_mismatch():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(5000, 8))
+    made = X, X @ np.linspace(0.2, 1, 8) + rng.normal(size=5000)
+    for X, y in (made, load_breast_cancer(return_X_y=True)):
+        assert len(select_from_summary(*summarise(X, y), len(y)).select()) >= 8
 
 
 def test_a_flipped_column_is_named_and_left_out_whatever_the_order():
@@ -48,6 +62,81 @@ def test_correlations_from_a_few_other_rows_are_warned_of():
     _, y, z, _ = study()
     with pytest.warns(UserWarning, match="mismatch"):
         select_from_summary(z, np.corrcoef(genotypes(np.random.default_rng(9), 30).T), len(y))
+
+
+def region(seed, size=9):
+    """Two effects among linked variants, each counted by either allele. Also a source of panels."""
+    rng = np.random.default_rng(seed)
+    signs, lags = rng.choice([-1, 1], 80), abs(np.subtract.outer(range(80), range(80)))
+    corr = (0.9 * 0.95**lags + 0.1 * np.eye(80)) * np.outer(signs, signs)
+    root = np.linalg.cholesky(corr)
+    z = size * (corr[15] - corr[60]) + root @ rng.normal(size=80)
+    return z, corr, lambda rows: np.corrcoef(root @ rng.normal(size=(80, rows)))
+
+
+def held(found):
+    return sorted(sorted({15, 60} & {*members}) for members in found.credible_sets()["members"])
+
+
+SIGNS = np.random.default_rng(1).choice([-1, 1], 80)
+
+
+@pytest.mark.parametrize(
+    ("slip", "cause"),
+    [
+        (lambda z, corr: (abs(z), corr, 1e5), "All z have one sign"),
+        (lambda z, corr: (z**2, corr, 1e5), "All z have one sign"),
+        (lambda z, corr: (z, corr**2, 1e5), "not r squared"),
+        (lambda z, corr: (z, abs(corr), 1e5), "not r squared"),
+        (lambda z, corr: (z * SIGNS, corr, 1e5), "alleles are probably not aligned"),
+        (lambda z, corr: (z[np.argsort(SIGNS, kind="stable")], corr, 1e5), "order"),
+        (lambda z, corr: (np.sort(z), corr, 1e5), "order"),
+        (lambda z, corr: (z, corr, len(z)), "not the variants"),
+    ],
+)
+def test_impossible_statistics_are_refused_with_their_cause(slip, cause):
+    with pytest.raises(ValueError, match=cause):
+        select_from_summary(*slip(*region(0)[:2]))
+
+
+def test_squares_with_their_signs_are_refused(rng):
+    X = rng.normal(size=(2000, 20)).repeat(8, axis=1) + 0.2 * rng.normal(size=(2000, 160))
+    X *= rng.choice([-1, 1], 160)
+    corr = np.corrcoef(X, 0.2 * X[:, 5] + rng.normal(size=2000), rowvar=False)
+    z, corr = corr[-1, :-1] * 2000**0.5, corr[:-1, :-1]
+    assert len(select_from_summary(z, corr, 2000).credible_sets()) == 1
+    with pytest.raises(ValueError, match="not r squared, even with its sign"):
+        select_from_summary(z, corr * abs(corr), 2000)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_small_panel_gives_no_false_sets(seed):
+    z, _, panel = region(seed, size=25)
+    with pytest.warns(UserWarning, match="mismatch"):
+        assert held(select_from_summary(z, panel(300), 1e5)) == [[15], [60]]
+
+
+@pytest.mark.filterwarnings("error")
+def test_alleles_may_be_counted_so_that_every_z_is_positive():
+    z, corr, _ = region(0)
+    signs = np.sign(z)
+    assert held(select_from_summary(abs(z), corr * np.outer(signs, signs), 1e5)) == [[15], [60]]
+
+
+def test_several_flipped_columns_are_all_left_out():
+    z, corr, _ = region(0, size=15)
+    z[[12, 19, 63]] *= -1
+    with pytest.warns(UserWarning, match="sign flipped"):
+        found = select_from_summary(z, corr, 1e5)
+    assert found.left_out_ == [12, 19, 63] and held(found) == [[15], [60]]
+
+
+@pytest.mark.filterwarnings("ignore:z disagrees with corr for")
+def test_opposite_effects_among_linked_variants_are_found():
+    z, corr, _ = region(0)
+    z += 30 * (corr[35] - np.sign(corr[35, 36]) * corr[36])
+    found = select_from_summary(z, corr, 1e5)
+    assert found.keep_prob_[[35, 36]].min() > 0.95 and not found.left_out_
 
 
 @pytest.mark.parametrize(

@@ -117,3 +117,17 @@ def test_dates_in_text_are_matched_by_date_or_refused():
     assert ahead.mean["a"].iloc[2] == pytest.approx(0.01)
     with pytest.raises(ValueError, match="'9/1/2022', which are not read as dates"):
         var.forecast(3, given={"a": pd.Series([0.01], ["9/1/2022"])})
+
+
+@pytest.mark.parametrize("name", ["year", None])
+def test_conditions_and_inputs_are_matched_by_year_named_or_not(name):
+    years = pd.Index(range(1961, 2021), name=name)
+    exog = pd.DataFrame({"x": noise(60, 1, 1)[:, 0]}, years)
+    series = pd.DataFrame(0.1 * noise(60, 2), years, ["a", "b"])
+    var = DropoutVAR().fit(series.assign(b=series["b"] + exog["x"]), exog)
+    future = pd.DataFrame({"x": [3, 2, 1, 0]}, [2023, 2022, 2021, 2020])
+    mean = var.forecast(3, exog_future=future, given={"a": pd.Series({2023: 0.25})}).mean
+    assert mean["a"][2023] == pytest.approx(0.25) and abs(mean["a"][2021]) < 0.1
+    assert_allclose(mean["b"], [1, 2, 3], atol=0.2)
+    with pytest.raises(ValueError, match="for 2025, outside the horizon of 2021 to 2023"):
+        var.forecast(3, exog_future=future, given={"a": pd.Series({2025: 0.25})})

@@ -73,13 +73,14 @@ def test_a_season_stands_out_among_the_lags():
 def test_an_effect_of_changes_is_found_in_levels():
     changes = noise(200, 3)
     changes[1:, 1] += 0.6 * changes[:-1, 0]
-    var = DropoutVAR(4).fit(changes.cumsum(0))
+    var = DropoutVAR(4, transform=None, seasonal=None).fit(changes.cumsum(0))
     assert_allclose(var.coefs_[:2, 1, 0], [0.6, -0.6], atol=0.2)
 
 
-def test_a_responses_band_allows_for_collinear_lags():
+@pytest.mark.parametrize("options", [{}, {"guide": "lag"}, {"prior_keep": 1}], ids=str)
+def test_a_responses_band_allows_for_collinear_lags(options):
     series = simulate([[[1.5]], [[-0.6]]], noise(500, 1))
-    draws = DropoutVAR(2).fit(series).irf(1).paths[:, 1, 0, 0]
+    draws = DropoutVAR(2, **options).fit(series).irf(1).paths[:, 1, 0, 0]
     # The standard error of an AR(2)'s first coefficient. Independent weights give a third of it.
     assert draws.std() == pytest.approx(((1 - 0.6**2) / 500) ** 0.5, rel=0.2)
 

@@ -11,13 +11,15 @@ from pyro_dropout import DropoutVAR
 from tests.series.made_up import SHOP, noise, promoted, shop, simulate
 
 
-def test_white_noise_has_no_edges_and_forecasts_its_mean():
+# A trend that chance suggests may move the forecast, by less than the mean's standard error.
+@pytest.mark.parametrize(("seasonal", "within"), [(None, 0.03), ("auto", 300**-0.5)])
+def test_white_noise_has_no_edges_and_forecasts_its_mean(seasonal, within):
     found = 0
     for seed in range(8):
         series = 5 + noise(300, 2, seed)
-        var = DropoutVAR().fit(series)
+        var = DropoutVAR(seasonal=seasonal).fit(series)
         found += len(var.edges())
-        assert_allclose(var.forecast(6).mean[-1], series.mean(0), atol=0.03)
+        assert_allclose(var.forecast(6).mean[-1], series.mean(0), atol=within)
         assert_allclose(var.forecast(1).mean[0], series.mean(0), atol=0.4)
     # About one pair in twenty looks linked by chance, as it does to a test at 5%.
     assert found <= 2
@@ -60,6 +62,12 @@ def test_a_constant_stays_constant_and_a_copy_is_named():
     assert_allclose(var.fevd(4).paths.sum(-1), 1)
     assert "Constant, and held so: 'fixed'." in var.notices_
     assert any("'orders', 'tenfold'" in notice for notice in var.notices_)
+
+
+def test_a_copy_does_not_make_long_forecasts_explode():
+    series = shop().assign(tenfold=10 * shop()["orders"])
+    paths = DropoutVAR().fit(series).forecast(48).paths[:, -1, 0]
+    assert (paths.mean(), paths.std()) == pytest.approx((50, 1.25), abs=0.3)
 
 
 def test_nothing_but_constants_once_differenced():
@@ -119,10 +127,17 @@ def test_future_inputs_that_fall_short(promoted_var, spoil, message):
         promoted_var.forecast(4, exog_future=spoil(promoted(124)[1][120:]))
 
 
+@pytest.mark.filterwarnings("ignore:.*draws are unstable")
+def test_slow_swings_are_seldom_taken_for_trends():
+    tables = [simulate([0.9 * np.eye(40)], noise(200, 40, seed)) for seed in range(4)]
+    trends = [DropoutVAR(1, transform=None).fit(table).trend_prob_ > 0.5 for table in tables]
+    assert np.mean(trends) < 0.06
+
+
 def test_bands_twelve_steps_ahead_hold_future_shocks_and_their_correlation():
     rng, shocks = np.random.default_rng(0), [[1, 0.7], [0.7, 1]]
     coefs, covered, correlations = [0.8 * np.eye(2)], [], []
-    for _ in range(6):
+    for _ in range(18):
         series = simulate(coefs, rng.multivariate_normal([0, 0], shocks, 400))
         forecast = DropoutVAR(2).fit(series).forecast(12)
         futures = rng.multivariate_normal([0, 0], shocks, (4000, 13))
@@ -130,7 +145,7 @@ def test_bands_twelve_steps_ahead_hold_future_shocks_and_their_correlation():
         futures, (lower, upper) = simulate(coefs, futures)[:, 1:], forecast.interval(0.9)
         covered.append(((lower <= futures) & (futures <= upper)).mean((0, 2)))
         correlations.append(np.corrcoef(forecast.paths[:, -1].T)[0, 1])
-    # One fit's coverage varies by about 0.025, and its correlation by 0.04.
+    # One fit's coverage varies by about 0.035, and its correlation by 0.04.
     assert_allclose(np.mean(covered, 0), 0.9, atol=0.03)
     assert np.mean(correlations) == pytest.approx(0.7, abs=0.05)
 
@@ -139,12 +154,12 @@ def test_bands_twelve_steps_ahead_hold_future_shocks_and_their_correlation():
 def test_levels_that_wander_come_with_a_warning(drift):
     walks = pd.DataFrame((drift + noise(200, 3)).cumsum(0), columns=list("abc"))
     with pytest.warns(UserWarning, match=r"\d+% of the posterior draws.*differencing 'a'"):
-        var = DropoutVAR(2).fit(walks)
+        var = DropoutVAR(2, transform=None, seasonal=None).fit(walks)
     assert var.unstable_share_ > 0.01
     for method in (var.forecast, var.irf):
         with pytest.warns(UserWarning, match="differencing"):
             method(4)
-    assert DropoutVAR(2, transform="diff").fit(walks).unstable_share_ == 0
+    assert DropoutVAR().fit(walks).unstable_share_ == 0
 
 
 def test_dates_in_any_place_and_order_give_the_same_forecast(shop_var):

@@ -161,10 +161,17 @@ def test_codes_do_not_hide_an_exogenous_input():
     assert ends[1] - ends[0] == pytest.approx(2, abs=0.2)
 
 
+def test_a_real_spike_in_an_input_stays():
+    rng = np.random.default_rng(0)
+    spend = np.where(rng.random(200) < 0.05, 5000, rng.uniform(0, 10, 200))
+    var = DropoutVAR().fit(100 + 0.01 * spend + rng.normal(size=200), spend)
+    assert var.forecast(1, exog_future=[5000]).mean.item() == pytest.approx(150, abs=1.5)
+
+
 def test_a_real_shock_that_dies_away_is_kept():
     values = np.random.default_rng(0).normal(size=(200, 1))
     values[100:103, 0] += [4000, 2000, 1000]
-    assert not find_codes(values).any()
+    assert not find_codes(values, values[:, :0]).any()
 
 
 @pytest.mark.parametrize("mask", ["target", "source"])
@@ -176,7 +183,9 @@ def test_shared_masks_say_that_they_cannot_tell_edges_apart(mask):
             call()
 
 
-@pytest.mark.parametrize("transform", [pd.Series({"sales": "log"}), np.array(["none", "log"])])
+@pytest.mark.parametrize(
+    "transform", [pd.Series({"sales": "log", "rain": "none"}), np.array(["none", "log"])]
+)
 def test_transforms_from_a_table_are_applied_and_saved(transform, tmp_path):
     DropoutVAR(1, transform=transform).fit(shop(60)[["rain", "sales"]]).save(tmp_path / "var.pdo")
     assert load(tmp_path / "var.pdo").transform == ["none", "log"]

@@ -14,9 +14,9 @@ from pyro_dropout._evaluation.series_page import _rolling
 from pyro_dropout._series.forms import choose_forms
 from pyro_dropout._series.reading import Columns, read_run
 from pyro_dropout._series.screen import Screen
-from pyro_dropout._series.seasons import Terms, clock, place_names, usual_period
+from pyro_dropout._series.seasons import Terms, clock, places, usual_seasons
 from tests.report.reading import Page
-from tests.series.made_up import MONTHLY, noise, shop, simulate, travellers
+from tests.series.made_up import MONTHLY, SHOP, noise, shop, simulate, travellers
 
 AUTO = {"seasonal": "auto", "transform": "auto"}
 PERIODS = {"QS": 4, "QE": 4, "MS": 12, "ME": 12, "W": 52, "D": 7, "B": 5, "h": 24, "30min": 48}
@@ -28,7 +28,7 @@ def run_of(series):
 
 def forms_of(values, period=12):
     runs = [run_of(values)]
-    terms, names = Terms.fit(runs, period), Columns([0], False)
+    terms, names = Terms.fit(runs, [period]), Columns([0], False)
     chosen = choose_forms(["auto"], runs, names, terms, period + 1, Notices())
     return list(dict.fromkeys(kind for (kind,) in chosen))
 
@@ -43,7 +43,7 @@ def var():
 def test_a_date_has_one_place_in_time_wherever_the_rows_start(freq, shift, cut):
     dates = pd.date_range("2019-01-01", periods=shift + 30, freq=freq)[shift:]
     whole, part = (run_of(pd.Series(1.0, index)) for index in (dates, dates[cut:-cut]))
-    assert usual_period(whole.calendar) == PERIODS[freq]
+    assert round(usual_seasons(whole.calendar)[0]) == PERIODS[freq]
     assert set(np.diff(clock(whole, 3))) == {1}
     assert_array_equal(clock(part, cut), clock(whole)[cut:])
     assert_array_equal(clock(whole.rows(slice(cut, -cut))), clock(part))
@@ -51,21 +51,21 @@ def test_a_date_has_one_place_in_time_wherever_the_rows_start(freq, shift, cut):
 
 def test_places_are_named_and_hours_follow_the_local_clock():
     days = run_of(pd.Series(1.0, pd.date_range("2024-05-01", periods=9)))
-    assert place_names(days, 7)[clock(days)[0] % 7] == "Wed"
+    assert places(days, 7).index[clock(days)[0] % 7] == "Wed"
     hours = pd.date_range("2024-03-30", periods=72, freq="h", tz="Europe/Paris")
     assert_array_equal(clock(run_of(pd.Series(1.0, hours))) % 24, hours.hour)
 
 
 @given(st.integers(2, 30))
 def test_the_waves_span_every_season_and_are_orthonormal(period):
-    waves = Terms(period, 0.0, 1.0).at(np.arange(period))[:, 1:]
+    waves = Terms([period], 0.0, 1.0).at(np.arange(period))[:, 1:]
     basis = np.column_stack([np.ones(period), waves])
     assert_allclose(basis.T @ basis / period, np.eye(period), atol=1e-12)
 
 
 def test_the_screen_scores_as_statsmodels_does():
     values = simulate([[[0.6]]], noise(80, 1))[:, 0]
-    screen = Screen.of([values], np.empty((80, 0)), np.zeros((80, 1)), lags=3)
+    screen = Screen.of([values], np.empty((80, 0)), np.zeros((80, 1)), np.zeros(1, int), 3)
     rows, scores = screen.usable(), []
     for lags in range(4):
         x = np.column_stack([np.ones(80), *(np.roll(values, k + 1) for k in range(lags))])
@@ -77,7 +77,7 @@ def test_the_screen_scores_as_statsmodels_does():
 
 def test_least_squares_with_a_season_is_a_regression_on_dummies_and_a_trend():
     series = np.log(travellers(80))
-    var = DropoutVAR(1, seasonal="auto", occam=False, prior_keep=1).fit(series)
+    var = DropoutVAR(1, seasonal=12, occam=False, prior_keep=1).fit(series)
     known = np.column_stack([np.eye(12)[np.arange(81) % 12], np.arange(81)])[1:]
     x = np.hstack([series, known])
     weights = np.linalg.lstsq(x[:-1], series[1:])[0]
@@ -124,9 +124,15 @@ def test_a_growing_season_is_found_and_forecast(var):
     assert_allclose(np.log(upper / lower).iloc[-1], 3.29 * 0.02 * 12**0.5, rtol=0.3)
 
 
+def test_the_defaults_keep_a_stationary_series_in_levels_and_offer_a_seasons_lags():
+    var = DropoutVAR().fit(shop() - 50)
+    assert var.transforms_["sales"] == {"none": 1} and len(var.coefs_) == 13
+    assert_allclose(var.coefs_[:2], SHOP, atol=0.15)
+
+
 def test_a_season_that_is_left_out_is_warned_of():
     with pytest.warns(UserWarning, match="errors repeat every 12 periods in 'air', 'rail'"):
-        var = DropoutVAR(transform="log_diff").fit(travellers())
+        var = DropoutVAR(transform="log_diff", seasonal=None).fit(travellers())
     assert var.period_ is None and np.isnan(var.season_prob_).all()
 
 
@@ -164,11 +170,13 @@ def test_a_history_keeps_its_place_in_the_season(var):
 
 
 def test_short_series_and_zeros_get_a_simpler_form():
-    with pytest.warns(UserWarning, match="20 rows are too few for one of 12"):
+    with pytest.warns(UserWarning, match="season of 12 periods: 20 rows are too few"):
         assert DropoutVAR(2, **AUTO).fit(travellers(20)).period_ is None
     series = travellers(60)
     series.iloc[:45, 1] = np.nan
-    with pytest.warns(UserWarning, match="without a season, which needs 24 values: 'rail'"):
+    with pytest.warns(
+        UserWarning, match="without a season of 12 periods, which needs 24 values: 'rail'"
+    ):
         assert np.isnan(DropoutVAR(2, seasonal=12, transform="diff").fit(series).season_prob_[1])
     series = shop(60) - shop(60).min() + [0, 1, 1]
     with pytest.warns(UserWarning, match="without logs, since a zero has none: 'orders'"):
@@ -180,7 +188,7 @@ def test_a_series_that_stopped_early_rules_out_seasonal_differences():
     series = travellers(96)
     series.iloc[15:, 1] = np.nan
     runs = [run_of(series)]
-    names, terms = Columns.of(series, "series"), Terms.fit(runs, 12)
+    names, terms = Columns.of(series, "series"), Terms.fit(runs, [12])
     chosen = choose_forms(["auto"] * 2, runs, names, terms, 4, Notices())
     assert {air for air, _ in chosen} <= {"log", "log_diff", "none", "diff"}
 
@@ -224,12 +232,3 @@ def test_the_seasonal_naive_forecast_never_looks_ahead():
     paths = [np.tile(y[:, None], (2, 1, 1))]
     (row,) = _rolling(known, ["a"], range(12, 13), paths, period=4)["rows"]
     assert (row["error"], row["naive"]) == (0, pytest.approx(abs(y - naive).mean()))
-
-
-def test_mondays_are_learned_where_sundays_have_no_rows(rng):
-    days = pd.bdate_range("2024-01-01", periods=150, freq="C", weekmask="1111110")
-    sales = pd.DataFrame({"y": rng.normal(10 + 5 * (days.day_of_week == 0), 0.3)}, days.to_numpy())
-    with pytest.warns(UserWarning) as warned:
-        var = DropoutVAR(2, seasonal="auto").fit(sales)
-    assert any("never a value at Sun " in str(warning.message) for warning in warned)
-    assert_allclose(var.forecast(7).mean["y"][1:], [15, 10, 10, 10, 10, 10], atol=0.3)

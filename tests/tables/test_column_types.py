@@ -61,8 +61,12 @@ BOXES = [
 
 
 def seen(X):
-    """The names of the terms, and a number for each cell."""
+    """The names of the terms, and a number for each cell, whichever level is the baseline."""
     columns, numbers = Columns.learn(as_table(X), np.ones(len(X)))
+    for j, levels in columns.categories.items():
+        ranks = np.append(np.argsort(np.argsort(levels)), np.nan)
+        numbers[:, j] = ranks[np.nan_to_num(numbers[:, j], nan=-1).astype(int)]
+        levels.sort()
     return columns.term_names(), numbers
 
 
@@ -161,7 +165,9 @@ def test_a_stream_gives_the_fit_of_the_frame_that_was_saved(name, tmp_path):
     frame.to_parquet(tmp_path / "rows.parquet", row_group_size=7)
     stream = Stream(tmp_path / "rows.parquet")
     right, got = (DropoutRegressor(guide="for").fit(X, Y) for X in (frame, stream))
-    assert sorted(got.term_names_) == sorted(right.term_names_)
+    # Parquet keeps no order for a category of numbers, so the baselines may differ.
+    levels = [{name: set(own) for name, own in m.columns_.levels.items()} for m in (got, right)]
+    assert levels[0] == levels[1] and len(got.term_names_) == len(right.term_names_)
     assert_allclose(got.predict(stream), right.predict(frame), atol=1e-3)
     assert_allclose(got.predict(frame), right.predict(frame), atol=1e-3)
 

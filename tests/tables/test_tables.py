@@ -7,7 +7,7 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
 from pyro_dropout._data.scaling import ColumnStatistics, weighted_median
-from pyro_dropout._encoding.rows import canonical_rows
+from pyro_dropout._encoding.rows import merge_rows
 from pyro_dropout._encoding.scaling import UsedTerms
 
 TABLES = arrays(float, (12, 3), elements=st.sampled_from([0.0, -0.0, 1.0, 2.0, -3.5]))
@@ -17,16 +17,17 @@ WEIGHTS = arrays(float, 12, elements=st.integers(1, 4))
 def learn(x, weight):
     statistics = ColumnStatistics(x.shape[1])
     statistics.add(x, weight)
-    return UsedTerms.learn(statistics, True)
+    return UsedTerms.learn(statistics, True, np.full(x.shape[1], -1))
 
 
 @given(TABLES, WEIGHTS, st.permutations(range(12)))
 def test_canonical_rows_are_the_distinct_ones_in_one_order(x, weight, order):
     y = x[:, :1] > 0
-    rows, totals = canonical_rows(x, y, weight)
+    rows, totals, _ = merge_rows(x, y, weight, 1)
     assert len(rows) == len(np.unique(x + 0.0, axis=0))
-    assert_array_equal(totals, [weight[(x == row).all(1)].sum() for row in x[rows]])
-    shuffled = canonical_rows(scipy.sparse.csr_array(x[order]), y[order], weight[order])[0]
+    given = np.array([weight[(x == row).all(1)].sum() for row in x[rows]])
+    assert_allclose(totals / totals.sum(), given / given.sum())
+    shuffled = merge_rows(scipy.sparse.csr_array(x[order]), y[order], weight[order], 1)[0]
     assert_array_equal(x[order][shuffled], x[rows])
 
 

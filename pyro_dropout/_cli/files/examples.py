@@ -14,6 +14,7 @@ from pyro_dropout._cli.files.numbers import NO_NUMBER, Numbers, parse_number
 from pyro_dropout._cli.files.table import Table
 from pyro_dropout._cli.files.text import clean, fold
 from pyro_dropout._core.words import count, listing, quote
+from pyro_dropout._data.cells import are_many, is_id_name, match_labels
 
 _CLASS_NAME = re.compile(r"class|label|category|species|type|group|cluster|digit", re.IGNORECASE)
 _TRUTH = {"true": 1.0, "false": 0.0}
@@ -37,10 +38,12 @@ def for_fit(
     category: Sequence[str] = (),
     number: Sequence[str] = (),
     aside: Sequence[str] = (),
+    has_clusters: bool = False,
 ) -> Examples:
     """Split off the target, and read every other column as the kind that it seems to be.
 
-    The columns ``aside`` have another use, such as weighting the rows.
+    The columns ``aside`` have another use, such as weighting the rows. If the model
+    `has_clusters`, a category of many levels becomes those, and takes no room.
     """
     target = table.find(target, "--target")
     ignore = table.find_all(ignore, "--ignore")
@@ -67,21 +70,59 @@ def for_fit(
         if isinstance(column, str):
             left_out[column].append(name)
         else:
-            columns[name] = column if isinstance(column, np.ndarray) else pd.Categorical(column)
+            columns[name] = _category(table, name, column) if isinstance(column, list) else column
     for why, names in left_out.items():
         table.note(f"Left out {listing(names, 20)}: {why}.")
     if not columns:
         why = "".join(f" Left out {listing(names)}: {why}." for why, names in left_out.items())
         raise ValueError(f"{table.name} has no input column besides {quote(target)}.{why}")
-    width = _checked_width(table, columns)
+    width = _checked_width(table, columns, has_clusters)
     levelled = [name for name, column in columns.items() if isinstance(column, pd.Categorical)]
     if advice := _words_for_missing(table, [target] * (y.dtype == object) + levelled):
         table.note(advice)
     return Examples(pd.DataFrame(columns), pd.Series(y, name=target), task, reason, width)
 
 
+def _category(table: Table, name: str, labels: list[str | None]) -> pd.Categorical:
+    """The first level is the reference: the first that the file declares, or else the commonest."""
+    column = pd.Categorical(labels)
+    declared = [level for level in table.orders.get(name, ()) if level in column.categories]
+    return _led_by(
+        column, declared or [column.value_counts().idxmax()] * bool(len(column.categories))
+    )
+
+
+def _led_by(column: pd.Categorical, first: list[Any]) -> pd.Categorical:
+    return column.reorder_categories(list(dict.fromkeys([*first, *column.categories])))
+
+
+def with_references(table: Table, X: pd.DataFrame, given: Sequence[str]) -> pd.DataFrame:
+    """Put first the levels that are given as ``COLUMN=LEVEL``."""
+    for text in given:
+        splits = ((text[:at], text[at + 1 :]) for at, sign in enumerate(text) if sign == "=")
+        name, level = next(
+            ((table.match(a), b) for a, b in splits if table.match(a) in X), (None, "")
+        )
+        if name is None:
+            raise ValueError(
+                f"--reference takes an input and its level, as in arm=placebo; got {text!r}."
+            )
+        column = X[name].array
+        if not isinstance(column, pd.Categorical):
+            column = pd.Categorical(table.category(name, exact=True))
+        if (place := match_labels([level.strip()], column.categories.tolist())[0]) < 0:
+            raise ValueError(
+                f"{quote(name)} has no level {quote(level)}: {listing(column.categories, 12)}."
+            )
+        X = X.assign(**{name: _led_by(column, [column.categories[place]])})
+    return X
+
+
 def for_predict(
-    table: Table, names: Sequence[Hashable], levels: Mapping[Any, Sequence[Any]]
+    table: Table,
+    names: Sequence[Hashable],
+    levels: Mapping[Any, Sequence[Any]],
+    dates: Sequence[Hashable] = (),
 ) -> pd.DataFrame:
     """Read the model's columns, each as the kind that it had in the fit."""
     absent = [name for name in names if table.match(str(name)) is None]
@@ -94,22 +135,29 @@ def for_predict(
     if len(set(found.values())) < len(found):
         lacking = [name for name, source in found.items() if clean(str(name)) != source]
         raise ValueError(f"{table.name} lacks {listing(lacking)}, which the model needs.")
-    columns = {
-        name: _as_levels(table, source, levels[name]) if name in levels else _number(table, source)
-        for name, source in found.items()
-    }
-    return pd.DataFrame(columns)
+    columns: dict[Hashable, Any] = {}
+    for name, source in found.items():
+        if name in levels:
+            columns[name] = _as_levels(table, source, levels[name])
+        elif name in dates:
+            days = kinds.numbered_dates(table, source)
+            columns[name] = pd.Series(table.labels(source), dtype=object) if days is None else days
+        else:
+            columns[name] = _number(table, source)
+    return pd.DataFrame(columns, range(len(table)))
 
 
 def identifiers(table: Table, inputs: Sequence[Hashable], keep: Sequence[str]) -> pd.DataFrame:
     """The columns to copy beside predictions, as written: those asked for, or else the IDs."""
     used = {table.match(str(name)) for name in inputs}
-    ids = [name for name in table.columns if kinds.is_id_name(name) and name not in used]
+    ids = [name for name in table.columns if is_id_name(name) and name not in used]
     names = table.find_all(keep, "--keep") or ids
     return pd.DataFrame({name: table.cells(name) for name in names}, index=range(len(table)))
 
 
-def per_row(table: Table, weight: str | None, exposure: str | None) -> dict[str, np.ndarray]:
+def per_row(
+    table: Table, weight: str | None, exposure: str | None, trials: str | None = None
+) -> dict[str, np.ndarray]:
     """The estimators' keywords for these columns."""
     keywords = {}
     if weight:
@@ -118,6 +166,9 @@ def per_row(table: Table, weight: str | None, exposure: str | None) -> dict[str,
     if exposure:
         table.require(exposure, (sizes := table.numbers(exposure)) > 0, "a number above 0")
         keywords["offset"] = np.log(sizes)
+    if trials:
+        keywords["trials"] = counts = table.numbers(trials)
+        table.require(trials, (counts >= 0) & (counts % 1 == 0), "a whole number of trials")
     return keywords
 
 
@@ -195,8 +246,10 @@ def _words_for_missing(table: Table, categories: list[str]) -> str:
     )
 
 
-def _checked_width(table: Table, columns: dict[str, Any]) -> int:
+def _checked_width(table: Table, columns: dict[str, Any], has_clusters: bool) -> int:
     widths = {name: len(getattr(column, "categories", [0])) for name, column in columns.items()}
+    if has_clusters:
+        widths = {name: 1 if are_many(own, len(table)) else own for name, own in widths.items()}
     widest = max(widths, key=widths.__getitem__)
     advice = f"Pass --ignore {quote(widest)}, or group its rare levels."
     if widths[widest] > options.MAX_LEVELS:

@@ -18,8 +18,8 @@ class Opening:
     """A file's first rows that are not blank. The later half shows what data looks like."""
 
     def __init__(self, rows: list[Row]) -> None:
-        self.rows = rows
-        body = [cells for _, cells in rows[len(rows) // 2 :]][:30]
+        self.rows, self.half = rows, 2 if len(rows) == 3 else len(rows) // 2
+        body = [cells for _, cells in rows[self.half :]][:30]
         self.width = Counter(map(len, body)).most_common(1)[0][0]
         self.columns = [
             [cells[j] for cells in body if j < len(cells) and cells[j]]
@@ -53,19 +53,28 @@ class Opening:
 
     def is_units(self, i: int) -> bool:
         """Whether row ``i`` gives units or descriptions, and no data."""
-        if i >= len(self.rows) // 2 or not self.numeric:
+        if i >= self.half or not self.numeric:
             return False
-        cells = set(self.rows[i][1])
-        if cells <= {"", "-"}:
+        if set(self.rows[i][1]) <= {"", "-"}:
             return True
-        words = [cell for cell in self._cells(i, self.numeric) if cell not in NO_NUMBER]
-        # A single word under a number column is a stray, which is named later.
-        bracketed = any(word[0] in "([" for word in words)
-        return self._has_no_data(i) and (len(words) > 1 or bracketed)
+        cells = [cell for cell in self._cells(i, self.numeric) if cell not in NO_NUMBER]
+        # 1 is the unit of a pure number, if words outnumber it.
+        words = [cell for cell in cells if cell != "1"]
+        if 2 * len(words) <= len(cells) or not self._has_no_data(i, but="1"):
+            return False
+        # Beside a name or a date, one word under the only column of numbers is a stray.
+        others = [j for j in self.filled if j not in self.numeric]
+        is_unlike = bool(others) and not any(self._may_name_row(i, j) for j in others)
+        return len(self.numeric) > 1 or words[0][0] in "([" or is_unlike
+
+    def _may_name_row(self, i: int, j: int) -> bool:
+        (cell,), column = self._cells(i, [j]), self.columns[j]
+        has_digits = {any(map(str.isdigit, text)) for text in (cell, column[0])}
+        return cell not in NO_NUMBER and len(has_digits) == 1 and len({*column}) == len(column)
 
     def is_codes(self, i: int) -> bool:
         """Whether row ``i`` is a label in place of a date, and a small code for each column."""
-        if i >= len(self.rows) // 2 or not self.filled:
+        if i >= self.half or not self.filled:
             return False
         first, *others = self.filled
         label, *codes = self._cells(i, self.filled)
@@ -93,13 +102,13 @@ class Opening:
         cells = self.rows[i][1]
         return [cells[j] if j < len(cells) else "" for j in columns]
 
-    def _has_no_data(self, i: int) -> bool:
-        itself = i >= len(self.rows) // 2
+    def _has_no_data(self, i: int, but: str = "") -> bool:
+        itself = i >= self.half
         recurs = any(
-            self.columns[j].count(cell) > itself and cell not in NO_NUMBER
+            self.columns[j].count(cell) > itself and cell not in NO_NUMBER and cell != but
             for j, cell in zip(self.filled, self._cells(i, self.filled), strict=True)
         )
-        return not recurs and not any(map(is_number, self.rows[i][1]))
+        return not recurs and not any(is_number(cell) for cell in self.rows[i][1] if cell != but)
 
     def _names_all(self, i: int) -> bool:
         # The first column may be an unnamed index.

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,22 +11,19 @@ from pyro_dropout._cli.files import options
 from pyro_dropout._cli.files.numbers import Numbers
 from pyro_dropout._cli.files.table import UNCALCULATED, Table
 from pyro_dropout._core.words import quote
-from pyro_dropout._data.date_text import date_shape, from_counts, may_be_day_numbers
+from pyro_dropout._data.cells import are_distinct, is_id_name, is_row_name, kind_of
+from pyro_dropout._data.date_text import date_shape, from_counts, from_numbers
+from pyro_dropout._data.dates import names_time
 
-Column = np.ndarray | list[str | None]
+#: Numbers, labels, or dates as they are written.
+Column: TypeAlias = np.ndarray | list[str | None] | pd.Series
 
-_ID_WORD = re.compile(r"^(uu|gu)?id([\W_]|$)|[\W_](uu|gu)?id$", re.IGNORECASE)
-_ID_SUFFIX = re.compile(r"[a-z]I[dD]$")
-_ROW_NAME = re.compile(r"#|index|idx|key|no\.?|nr\.?|obs|row[\W_]?(names?|number)?", re.IGNORECASE)
 _DATE_NAME = re.compile(r"(?i:(^|[\W_])(?<!to.)dat(e|um)([\W_]|$))|[a-z](?<!To)Date$")
 _FORMULA = re.compile(r"=.*\b[A-Z]{1,3}\$?\d+\b")
 # As many distinct values as a rating scale or a set of codes has; a measurement has more.
 FEW = 12
+_LIMITS = "<", ">", "\u2264", "\u2265"
 _CONSTANT = "it is the same in every row"
-
-
-def is_id_name(name: str) -> bool:
-    return bool(_ID_WORD.search(name) or _ID_SUFFIX.search(name))
 
 
 def is_date_name(name: str) -> bool:
@@ -44,11 +42,24 @@ def numbers_or_none(table: Table, name: str) -> np.ndarray | None:
     return table.numbers(name, attempt)
 
 
+def series_or_none(table: Table, name: str) -> np.ndarray | None:
+    """Likewise, but a series has no levels: words among more numbers are always an error."""
+    if name in table.categorical:
+        return None
+    attempt = table.try_series(name)
+    cells = table.cells(name) if attempt.strays else []
+    words = {cells[row] for row in attempt.strays}
+    n_words = sum(not cells[row].startswith(_LIMITS) for row in attempt.strays)
+    is_mostly = len(words) <= FEW and n_words < (~np.isnan(attempt.values)).sum()
+    is_series = is_mostly or _holds_numbers(table, name, attempt)
+    return table.numbers(name, attempt) if is_series else None
+
+
 def infer_column(table: Table, name: str) -> Column | str:
     """The column's values, or the reason to leave it out."""
     if name in table.uncalculated:
         return f"it holds {UNCALCULATED}"
-    if name in table.indexes:
+    if name in table.indexes and not date_shape(table.labels(name)):
         return "it is the index of the saved frame (--number or --category keeps it)"
     if name in table.categorical and 1 < len(set(table.labels(name))) <= options.MAX_LEVELS:
         return table.category(name, exact=True)
@@ -65,8 +76,8 @@ def infer_column(table: Table, name: str) -> Column | str:
             return _CONSTANT
         if is_row_number(table, name, values):
             return "it numbers the rows (--number keeps it)"
-        if is_date_name(name) and may_be_day_numbers(values):
-            return "it holds dates, as spreadsheet day numbers (--number keeps it)"
+        if is_date_name(name) and (dates := numbered_dates(table, name)) is not None:
+            return dates
         if not (is_whole(values) and (named_id or has_leading_zeros(table, name))):
             _note_day_numbers(table, name, values)
             return values
@@ -75,16 +86,28 @@ def infer_column(table: Table, name: str) -> Column | str:
     if len(set(labels)) == 1:
         return _CONSTANT
     if date_shape(labels):
-        return "it holds dates"
+        is_read = kind_of(dates := pd.Series(labels, dtype=object), np.ones(len(labels))) == "dates"
+        return dates if is_read else "its dates cannot all be read; write them as 2024-01-31"
     if all(map(_FORMULA.match, filter(None, labels))):
         return f"it holds {UNCALCULATED}"
     if _mostly_distinct(labels):
         return "most of its values differ, as in an ID or free text"
-    if named_id and len(set(labels)) > options.MAX_LEVELS:
-        return "it identifies rows"
     if values is not None:
         table.note(f"Read {quote(name)} as categories: its digits look like codes, not amounts.")
     return table.category(name)
+
+
+def numbered_dates(table: Table, name: str) -> pd.Series | None:
+    """The dates that numbers such as 20240131, or a spreadsheet's 45322, stand for, if they do."""
+    attempt = table.try_numbers(name)
+    values = pd.Series(attempt.values)
+    if attempt.strays or (known := values.dropna()).empty:
+        return None
+    dates = from_numbers(pd.Index(known), "date")
+    if not isinstance(dates, pd.DatetimeIndex) or dates.hasnans:
+        return None
+    table.note(f"Read {quote(name)} as dates: {known.iloc[0]:.0f} is {dates[0]:%Y-%m-%d}.")
+    return pd.Series(dates, known.index).reindex(values.index)
 
 
 def _note_day_numbers(table: Table, name: str, values: np.ndarray) -> None:
@@ -94,7 +117,7 @@ def _note_day_numbers(table: Table, name: str, values: np.ndarray) -> None:
         day = from_counts(pd.Index(known[:1]), "spreadsheet")[0]
         table.note(
             f"Read {quote(name)} as numbers. If it holds dates, as spreadsheet day numbers "
-            f"({known[0]:.0f} is {day:%Y-%m-%d}), --ignore leaves it out like other dates."
+            f"({known[0]:.0f} is {day:%Y-%m-%d}), write them as dates."
         )
 
 
@@ -129,18 +152,18 @@ def _holds_numbers(table: Table, name: str, attempt: Numbers) -> bool:
 def _mostly_distinct(labels: list[str | None]) -> bool:
     filled = [label for label in labels if label is not None]
     distinct = len(set(filled))
-    return distinct == len(labels) > 2 or (distinct > 20 and 2 * distinct > len(filled))
+    return distinct == len(labels) > 2 or are_distinct(distinct, len(filled))
 
 
 def is_row_number(table: Table, name: str, values: np.ndarray) -> bool:
     if not is_whole(values):
         return False
-    index_like = name in table.unnamed or _ROW_NAME.fullmatch(name)
+    index_like = name in table.unnamed or is_row_name(name)
     if index_like and len(np.unique(values)) == len(values):
         return True
     if name in table.unnamed and name == next(iter(table.columns)):
         return True  # the index of several frames joined end to end repeats
     # Against the rows' places in the file, since rows with no target are gone by now.
     offsets = values - table.rows
-    years = values.min() >= 1800 and values.max() <= 2200
-    return len(values) >= 10 and bool((offsets == offsets[0]).all()) and not years
+    is_time = names_time(name) or name == "t" or (values.min() >= 1800 and values.max() <= 2200)
+    return len(values) >= 10 and bool((offsets == offsets[0]).all()) and not is_time

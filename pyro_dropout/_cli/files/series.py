@@ -31,14 +31,16 @@ def for_forecast(
         table.note(f"Found no column of dates, so the first row is taken as the oldest; {remedy}.")
     index = date_index(table, dated, date_format) if dated else pd.RangeIndex(len(table))
 
-    columns = {name: table.numbers(name) for name in series if name not in ignore}
+    columns = {
+        name: table.numbers(name, table.try_series(name)) for name in series if name not in ignore
+    }
     left_out = []
     for name in () if series else others:
         if name in dated:
             continue
         timed = names_time(name, translated=True)
         calendar = timed and kinds.is_whole(table.try_numbers(name).values)
-        values = None if calendar or name in table.indexes else kinds.numbers_or_none(table, name)
+        values = None if calendar or name in table.indexes else kinds.series_or_none(table, name)
         if values is None or np.isnan(values).all() or kinds.is_row_number(table, name, values):
             left_out.append(name)
         else:

@@ -19,10 +19,18 @@ from pyro_dropout._core.checks import check_expansion
 
 Row = tuple[int, list[str]]  # its line in the file, and its cells
 
-_COMPRESSED: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh[1-9]1AY": bz2, rb"\xfd7zXZ": lzma}
+_COMPRESSED: dict[bytes, Any] = {
+    rb"\x1f\x8b": gzip,
+    rb"BZh[1-9](1AY|\x17rE)": bz2,
+    rb"\xfd7zXZ": lzma,
+}
 _DAMAGE = zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old (.xls) or password-protected Office file",
+    b"\x28\xb5\x2f\xfd": "packed by Zstandard",
+    b"\x04\x22\x4d\x18": "packed by LZ4",
+    b"7z\xbc\xaf": "packed by 7-Zip",
+    b"Rar!\x1a": "packed by RAR",
     b"%PDF": "a PDF",
     b"ARROW1": "an Arrow file",
     b"\x93NUMPY": "a NumPy file",
@@ -49,11 +57,11 @@ def load(path: str, name: str) -> tuple[bytes, Literal["text", "excel", "parquet
                 if workbook_parts(archive):
                     return data, "excel"
                 inside = archive.open(_only_file(archive.namelist(), name))
-            elif data.startswith((b"ustar\0", b"ustar  \0"), 257):
-                tar = tarfile.TarFile(fileobj=packing)
-                inside = tar.extractfile(_only_file([m.name for m in tar if m.isfile()], name))
             elif codec := next((c for m, c in _COMPRESSED.items() if re.match(m, data)), None):
                 inside = codec.open(packing)
+            elif tarfile.is_tarfile(io.BytesIO(data)):
+                tar = tarfile.TarFile(fileobj=packing)
+                inside = tar.extractfile(_only_file([m.name for m in tar if m.isfile()], name))
             if inside is None:
                 break
             data = _bounded(inside, name, packed)

@@ -193,6 +193,24 @@ class Table:
             self.note(f"Read the percentages in {quote(name)} as fractions: 50% is 0.5.")
         return values
 
+    def try_series(self, name: str) -> Numbers:
+        """As `try_numbers`, but ``<1`` is half of its limit, as is usual in measurements."""
+        attempt = self.try_numbers(name)
+        if not attempt.strays or np.isnan(attempt.values).all():
+            return attempt
+        cells, halved = self.cells(name), {}
+        for row in attempt.strays:
+            limit = cells[row][1:].lstrip("= ") if cells[row][0] in "<\u2264" else ""
+            mark = attempt.mark or numbers.decimal_mark([limit]) or "."
+            if (found := numbers.parse_number(limit, mark)) and 0 < found[0] < np.inf:
+                attempt.values[row] = halved[row] = found[0] / 2
+        for row in list(halved)[:1]:
+            self.note(
+                f"Read {count(len(halved), 'cell')} of {quote(name)} as half of a limit: "
+                f"{quote(cells[row])} on {self.where(row)} is {halved[row]:g}."
+            )
+        return attempt._replace(strays=[row for row in attempt.strays if row not in halved])
+
     def _text_and_numbers(self, name: str) -> tuple[list[str], dict[int, float]]:
         """The cells, left empty where the file stores a number, and those numbers by row."""
         cells, column, typed = self.cells(name), self.typed(name), {}

@@ -73,9 +73,12 @@ def _watched(sheet: Any, data: bytes, name: str, formulas: Formulas) -> Iterator
 
     openpyxl gives results or formulas, so the second reading goes only as far as it is needed.
     """
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    if not any(re.search(rb"[<:]f[\s>/]", archive.read(part)) for part in archive.namelist()):
+        yield from sheet.iter_rows()  # It has no formula.
+        return
     # A program that asks the spreadsheet to calculate on opening may write 0 for every result.
     # openpyxl reports that it does wherever the file is silent.
-    archive = zipfile.ZipFile(io.BytesIO(data))
     settings = b"".join(map(archive.read, workbook_parts(archive)))
     no_result = (None, 0) if re.search(rb'fullCalcOnLoad="(1|true)"', settings) else (None,)
     written = None

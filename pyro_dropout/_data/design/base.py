@@ -5,9 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import scipy.linalg
 import torch
 from torch import Tensor
 
+from pyro_dropout._core.progress import advance
+from pyro_dropout._core.threads import threads_for
 from pyro_dropout._data.workers import Workers
 
 #: Where columns are copied, it is so many cells at a time.
@@ -87,6 +90,7 @@ class Design(ABC):
         """Yield this worker's rows, so few at a time that `width` columns of them can be copied."""
         size = min(self.part_size or len(self), -(-_RUN_CELLS // width) if width else len(self))
         for span in self.workers.spans(len(self), size):
+            advance()
             yield span, self.rows(span)
 
     def stack(self, function: Callable[["Design"], Tensor], width: int = 0) -> Tensor:
@@ -113,10 +117,18 @@ class Design(ABC):
             len(index),
         )
 
-    def gram(self, index: Tensor, row_weight: Tensor) -> Tensor:
-        """Return X[:, index].T @ (weight * X[:, index]), in double precision."""
+    def gram(self, index: Tensor, row_weight: Tensor, some: Tensor | None = None) -> Tensor:
+        """Return X[:, index].T @ (weight * X[:, index]), or `some` rows, in double precision."""
         root = row_weight.double().sqrt()[:, None]
-        return self.total(lambda span, part: gram(part.columns(index) * root[span]), len(index))
+        total = root.new_zeros(len(index if some is None else some), len(index))
+        with threads_for(len(self) * total.numel() * (some is None)):
+            for span, part in self.parts(len(index)):
+                values = part.columns(index).double().mul_(root[span])
+                if some is None:
+                    add_gram(total, values)
+                else:
+                    total.addmm_(values[:, some].T, values)
+        return self.workers.sum(mirrored(total) if some is None else total)
 
     def mean_square(self, row_weight: Tensor | None = None) -> float:
         """Return the mean of weight * x**2 over all cells."""
@@ -139,12 +151,23 @@ class Design(ABC):
         return self._squares[1]
 
 
-def gram(values: Tensor) -> Tensor:
-    """Return ``values.T @ values``. NumPy sees the symmetry, and takes half of torch's time."""
-    if not values.is_cpu:
-        return values.T @ values
-    array = values.numpy()
-    return torch.from_numpy(array.T @ array)
+def add_gram(total: Tensor, values: Tensor) -> Tensor:
+    """Add ``values.T @ values`` to a square's lower triangle, in half the time of a product."""
+    if not (values.is_cpu and values.numel()):
+        return total.addmm_(values.T, values)
+    array, is_by_row = values.numpy(), values.is_contiguous()
+    syrk = scipy.linalg.get_blas_funcs("syrk", [array])
+    syrk(1, array.T if is_by_row else array, 1, total.numpy().T, not is_by_row, overwrite_c=True)
+    return total
+
+
+def mirrored(lower: Tensor) -> Tensor:
+    """Fill a square's upper triangle from the lower, in place."""
+    for start in range(0, len(lower), 128):  # A whole transpose would leave the cache.
+        block, rest = slice(start, start + 128), slice(start + 128, None)
+        lower[block, block] = lower[block, block].tril() + lower[block, block].tril(-1).T
+        lower[block, rest] = lower[rest, block].T
+    return lower
 
 
 def fold(weights: Tensor) -> Tensor:

@@ -15,6 +15,9 @@ _PAIRS_PER_COLUMN = 2
 #: Groups this wide on average, such as curves, are multiplied one at a time.
 _LEAST_RUN = 8
 
+#: One such product takes as long to start as a scatter of so many cells takes in all.
+_CELLS_PER_RUN = 4000
+
 
 class DenseDesign(Design):
     """A tensor shaped ``(..., n, p)``. It may be a hidden layer's output, with a gradient."""
@@ -45,7 +48,8 @@ class DenseDesign(Design):
         if int((sizes * (sizes + 1)).sum()) <= 2 * _PAIRS_PER_COLUMN * n_columns:
             i, j, pairs = self._pairs(columns, groups)
             return _product(pairs, a[..., i, :] * b[..., j, :] + a[..., j, :] * b[..., i, :])
-        if len(columns) > _LEAST_RUN * size and (runs := _runs(columns, groups)):
+        runs = _runs(columns, groups)
+        if len(columns) > _LEAST_RUN * max(size, len(runs) / 2):
             return self._by_runs(runs, a, b)
         if n_columns * size <= 100 * len(columns):
             # A product with block-diagonal weights is mostly zeros, and still beats a scatter.
@@ -57,6 +61,8 @@ class DenseDesign(Design):
                 for w in (a, b)
             )
             return (left * right).unflatten(-1, (size, -1)).sum(-2)
+        if self.shape[-2] * len(columns) > _CELLS_PER_RUN * len(runs):
+            return self._by_runs(runs, a, b)
         x = self.values[..., columns, None].to(a.dtype)
         left, right = (sum_by(x * w.unsqueeze(-3), groups, size, -2) for w in (a, b))
         return (left * right).sum(-2)
@@ -86,6 +92,8 @@ class DenseDesign(Design):
         return self._by_pair[key]
 
     def columns(self, index: Tensor) -> Tensor:
+        if self.values.stride(-2) == 1:  # Stored by column.
+            return self.values.mT.index_select(-2, index).mT
         return self.values.index_select(-1, index)
 
     def leading(self, count: int) -> Design:
@@ -108,11 +116,11 @@ class DenseDesign(Design):
 
 
 def _runs(columns: Tensor, groups: Tensor) -> list[tuple[int, int, int]]:
-    """Return each run of neighbours in one group: start, size and group. None if they are short."""
+    """Return each run of neighbours in one group: start, size and group."""
     index, group = np.array(columns.tolist()), np.array(groups.tolist())
     firsts = np.append(0, np.flatnonzero((np.diff(index) != 1) | (np.diff(group) != 0)) + 1)
     runs = np.column_stack([index[firsts], np.diff(firsts, append=len(index)), group[firsts]])
-    return list(map(tuple, runs.tolist())) if len(index) > _LEAST_RUN / 2 * len(runs) else []
+    return list(map(tuple, runs.tolist()))
 
 
 def _product(matrix: Tensor, weights: Tensor) -> Tensor:

@@ -9,9 +9,11 @@ from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 
+from pyro_dropout._core.notices import warn
 from pyro_dropout._data import parquet
 from pyro_dropout._data.workers import cut
 
@@ -58,7 +60,22 @@ def open_source(source: Any) -> Source:
     files = [file for path in map(Path, paths) for file in _parquet_files(path)]
     if not files:
         raise ValueError(f"There are no .parquet files in {source!r}.")
-    return ParquetSource(files)
+    root = os.path.commonpath([os.path.abspath(path) for path in paths])
+    return ParquetSource(files, _partitions(files, root))
+
+
+def _partitions(files: list[Path], root: str) -> dict[str, dict[Path, Any]]:
+    """The columns that stand in the names of folders, as in region=north, and each file's value."""
+    found: dict[str, dict[Path, Any]] = {}
+    for file in files:
+        for folder in Path(os.path.relpath(file, root)).parent.parts:
+            name, is_key, value = map(unquote, folder.partition("="))
+            if is_key and value != "__HIVE_DEFAULT_PARTITION__":
+                found.setdefault(name, {})[file] = value
+    for values in found.values():
+        if all(re.fullmatch(r"-?\d+", value) for value in values.values()):
+            values.update({file: int(value) for file, value in values.items()})
+    return found
 
 
 def _parquet_files(path: Path) -> list[Path]:
@@ -66,11 +83,17 @@ def _parquet_files(path: Path) -> list[Path]:
         return [path]
     # Spark and Dask keep their unfinished files and their notes under such names.
     files = sorted(path.rglob("*.parquet"), key=_counting_order)
-    return [
+    files = [
         file
         for file in files
         if file.is_file() and not any(part[0] in "._" for part in file.relative_to(path).parts)
     ]
+    if files != sorted(files, key=Path.as_posix):
+        warn(
+            f"The files in {path} are read in counting order, 2 before 10, where pandas puts 10 "
+            "first. Take y from the Stream's read method, or pass a list of the files in y's order."
+        )
+    return files
 
 
 def _counting_order(file: Path) -> tuple[list[Any], Path]:
@@ -110,21 +133,31 @@ class ParquetSource(Source):
 
     names: list[Any]
 
-    def __init__(self, files: Sequence[Path], columns: Sequence[Any] | None = None) -> None:
+    def __init__(
+        self,
+        files: Sequence[Path],
+        partitions: dict[str, dict[Path, Any]],
+        columns: Sequence[Any] | None = None,
+    ) -> None:
         if find_spec("pyarrow") is None:
             raise ValueError("Reading Parquet needs pyarrow: pip install 'pyro-dropout[parquet]'")
         parquet.know_pandas_types()
-        self.files = files
+        self.files, self.partitions = files, partitions
         self._coded: dict[str, None] = {}
         self.groups: list[tuple[Path, int]] = []
         sizes = []
         for path in files:
             with _open(path) as file:
                 schema = file.schema_arrow
+                # A column that is stored as well keeps its own type.
+                self.partitions = {
+                    n: v for n, v in self.partitions.items() if n not in schema.names
+                }
+                present = [*schema.names, *self.partitions]
                 if columns is None:
                     self.indexes = parquet.index_columns(schema)
-                    columns = [name for name in schema.names if name not in self.indexes]
-                _check_columns(columns, schema.names, str(path))
+                    columns = [name for name in present if name not in self.indexes]
+                _check_columns(columns, present, str(path))
                 self._coded |= dict.fromkeys(parquet.category_columns(schema))
                 for group in range(file.num_row_groups):
                     if size := file.metadata.row_group(group).num_rows:
@@ -184,8 +217,12 @@ class ParquetSource(Source):
         return {name: pd.CategoricalDtype(own, name in ordered) for name, own in found.items()}
 
     def _frames(self, first: int, names: list[Any]) -> Iterator[Any]:
+        import pandas as pd
         import pyarrow as pa
 
+        keys = {name: self.partitions[name] for name in names if name in self.partitions}
+        types = {name: pd.CategoricalDtype(sorted({*own.values()})) for name, own in keys.items()}
+        stored = [name for name in names if name not in keys]
         most = min(max(BATCH_CELLS // len(names), 256), 2**17)
         groups = [(*self.groups[at], at) for at in range(first, len(self.groups))]
         for path, of_file in itertools.groupby(groups, key=lambda group: group[0]):
@@ -194,21 +231,24 @@ class ParquetSource(Source):
                     n_rows = int(self.starts[at + 1] - self.starts[at])
                     size = -(-n_rows // max(round(n_rows / most), 1))  # Leaves no small remainder.
                     try:
-                        yield from map(_as_frame, file.iter_batches(size, [group], names))
+                        for frame in map(_as_frame, file.iter_batches(size, [group], stored)):
+                            for name, own in keys.items():
+                                frame[name] = pd.Series(own.get(path), frame.index, types[name])
+                            yield frame[names] if keys else frame
                     except MemoryError:
                         raise
                     except (pa.ArrowException, OSError) as error:
                         raise ValueError(f"{path} is a damaged Parquet file: {error}") from error
 
     def select(self, columns: Sequence[Any]) -> Source:
-        return ParquetSource(self.files, columns)
+        return ParquetSource(self.files, self.partitions, columns)
 
     def stretches(self, span: slice) -> list[slice]:
         edges = np.unique(self.starts.clip(span.start, span.stop)).tolist()
         return list(map(slice, edges, edges[1:]))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ParquetSource, (self.files, self.names)
+        return ParquetSource, (self.files, self.partitions, self.names)
 
 
 def _as_frame(batch: Any) -> Any:

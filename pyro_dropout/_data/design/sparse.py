@@ -119,13 +119,13 @@ class SparseDesign(Design):
         chosen = index.cpu().numpy()
         return self._tensor(self.stored[:, chosen].toarray() - self.centre[chosen], np.float64)
 
-    def gram(self, index: Tensor, row_weight: Tensor) -> Tensor:
+    def gram(self, index: Tensor, row_weight: Tensor, some: Tensor | None = None) -> Tensor:
         chosen, weight = index.cpu().numpy(), row_weight.double().cpu().numpy()
         stored, centre = self.stored[:, chosen].astype(float), self.centre[chosen]
         product = (stored.T @ (scipy.sparse.diags_array(weight) @ stored)).toarray()
         half = weight @ stored - weight.sum() / 2 * centre
         product -= np.column_stack([half, centre]) @ np.stack([centre, half])
-        return self._tensor(product, np.float64)
+        return self._tensor(product, np.float64)[slice(None) if some is None else some]
 
     def leading(self, count: int) -> Design:
         return SparseDesign(self.stored[:, :count], self.centre[:count], self.device)

@@ -7,7 +7,18 @@ import torch
 from torch import Tensor
 
 from pyro_dropout._data.design.base import Design
+from pyro_dropout._data.design.dense import DenseDesign
 from pyro_dropout._data.workers import Workers
+
+#: A part and its square stay in the processor's cache for all four products.
+PART_CELLS = 2**21
+
+#: A matrix in memory keeps its squares up to so many parts.
+MOST_SQUARED = 16
+
+
+def part_size(n_columns: int) -> int:
+    return min(max(PART_CELLS // n_columns, 64), 2**15)
 
 
 class SplitDesign(Design):
@@ -36,6 +47,37 @@ class SplitDesign(Design):
         return float(self.column_squares(row_weight).mean()) / len(self)
 
 
+class PartedDesign(SplitDesign):
+    """A long matrix in memory. Each part is squared while it is in the processor's cache."""
+
+    def __init__(self, values: Tensor) -> None:
+        self.whole, self.part_size = DenseDesign(values), part_size(values.shape[1])
+        self.shape, self.device = self.whole.shape, values.device
+
+    def to(self, device: torch.device) -> Design:
+        return self if device == self.device else self.whole.to(device)
+
+    def leading(self, count: int) -> Design:
+        return held(self.whole.values[:, :count])
+
+    def columns(self, index: Tensor) -> Tensor:
+        return self.whole.columns(index)
+
+    def rows(self, index: Tensor | slice) -> Design:
+        return (
+            held(self.whole.values[index]) if isinstance(index, slice) else self.whole.rows(index)
+        )
+
+    def first_bad_cell(self) -> tuple[int, int] | None:
+        return self.whole.first_bad_cell()
+
+
+def held(values: Tensor) -> Design:
+    """Wrap rows in memory. A long table does without its squares, which would double it."""
+    is_long = len(values) > max(MOST_SQUARED * part_size(values.shape[1]), values.shape[1])
+    return PartedDesign(values) if is_long else DenseDesign(values)
+
+
 class SharedDesign(SplitDesign):
     """A matrix of which each worker holds, squares and multiplies its own rows.
 
@@ -47,6 +89,7 @@ class SharedDesign(SplitDesign):
     ) -> None:
         self.take, self.workers, self.shard = take, workers, workers.shard(n_rows)
         self.own = take(self.shard)
+        self.part_size = self.own.part_size
         self.shape, self.device = (n_rows, self.own.shape[1]), self.own.device
 
     def to(self, device: torch.device) -> Design:
@@ -62,8 +105,9 @@ class SharedDesign(SplitDesign):
         return self.take(torch.tensor(rows)).columns(index)
 
     def rows(self, index: Tensor | slice) -> Design:
-        if not isinstance(index, slice):
-            return self.take(index)
+        if not isinstance(index, slice):  # A minibatch needs gradients, so it is in one piece.
+            batch = self.take(index)
+            return batch.whole if isinstance(batch, PartedDesign) else batch
         if index == self.shard:
             return self.own
         (start, stop, step), first = index.indices(len(self)), self.shard.start

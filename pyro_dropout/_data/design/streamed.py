@@ -11,19 +11,12 @@ from torch import Tensor
 from pyro_dropout._data.design.base import Design
 from pyro_dropout._data.design.dense import DenseDesign
 from pyro_dropout._data.design.sources import Source, open_source
-from pyro_dropout._data.design.split import SplitDesign
+from pyro_dropout._data.design.split import SplitDesign, part_size
 from pyro_dropout._data.scaling import ColumnStatistics, Scaling, varies
 from pyro_dropout._data.workers import Workers, cut
 
-#: A part and its square stay in the processor's cache for all four products.
-PART_CELLS = 2**21
-
 #: Minibatches are drawn from a shuffled pool of this many cells.
 POOL_CELLS = 2**24
-
-
-def part_size(n_columns: int) -> int:
-    return min(max(PART_CELLS // n_columns, 64), 2**15)
 
 
 def as_numbers(block: Any) -> np.ndarray | None:

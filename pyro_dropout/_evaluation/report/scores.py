@@ -61,6 +61,8 @@ class SurvivalForecasts:
     times: Array
     alive: Array
     weight: Array
+    start: Array
+    stratum: Array
 
 
 def verdict(loss: Array, naive_loss: Array, weight: Array) -> Verdict:
@@ -113,17 +115,17 @@ def score_survival(held: SurvivalForecasts) -> dict[str, Any]:
     for rows in np.array_split(np.argsort(held.risk, kind="stable"), 3):
         y, weight = held.y[rows], held.weight[rows]
         predicted = np.average(held.alive[rows, middle], weights=weight)
-        seen = kaplan_meier(y, held.times[[middle]], weight)[0]
+        seen = kaplan_meier(y, held.times[[middle]], weight, held.start[rows])[0]
         known = weight @ ((y > 0) | (abs(y) >= held.times[middle]))
         error = (predicted * (1 - predicted) / max(known, 1)) ** 0.5
         thirds.append((predicted, seen, abs(seen - predicted) > max(2.5 * error, NOTABLE_GAP)))
     return {
-        "concordance": concordance(held.y, held.risk, held.weight),
+        "concordance": concordance(held.y, held.risk, held.weight, held.start, held.stratum),
         "verdict": verdict(-held.gain, 0 * held.gain, held.weight),
         "time": held.times[middle],
         "thirds": thirds,
         "missed": any(is_off for *_, is_off in thirds),
-        "y": np.column_stack([abs(held.y), held.y > 0]),
+        "y": np.column_stack([abs(held.y), held.y > 0, held.start]),
     }
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from pyro_dropout._evaluation.report.page import Training, write_page
 from pyro_dropout._evaluation.report.scores import QUOTED_LEVEL, Array
-from pyro_dropout.plots._series import plot_season
+from pyro_dropout.plots._series import MOST_DRAWN, plot_graph, plot_season
 
 MOST_FANS = 12
 MOST_LISTED = 300
@@ -28,6 +28,11 @@ class SeriesResults:
     n_rows: int
     lags: int
     edge_prob: Array | str  # [target, source]
+    # as `DropoutVAR.edges` and `links` list them, with positions for names: all edges, with whether
+    # each is "selected" at the rate `fdr`, and the links that are
+    edges: pd.DataFrame
+    links: pd.DataFrame
+    fdr: float
     lag_prob: Array | str
     paths: Array | str  # (draws, steps, series)
     index: pd.Index  # the steps ahead
@@ -37,29 +42,23 @@ class SeriesResults:
     training: Training
     # (target, source): draws of the response, (draws, steps + 1)
     responses: Mapping[tuple[int, int], Array] = field(default_factory=dict)
-    # for each series that was offered one: name, prob, places, draws (draws, places), unit, ends
-    seasons: Sequence[Mapping[str, Any]] = ()
+    # by season, for each series offered it: name, prob, places, draws (draws, places), unit, ends
+    seasons: Sequence[Sequence[Mapping[str, Any]]] = ()
     given: Sequence[str] = ()  # the series on whose future values the paths are conditioned
     cautions: Sequence[str] = ()
     notes: Sequence[str] = ()
 
 
-def ranked_edges(edge_prob: Array) -> list[tuple[int, int]]:
-    """The (target, source) pairs of different series, the likeliest first."""
-    targets, sources = np.nonzero(~np.eye(len(edge_prob), dtype=bool))
-    order = np.argsort(-edge_prob[targets, sources], kind="stable")
-    return list(zip(targets[order].tolist(), sources[order].tolist(), strict=True))
-
-
 def write_series_report(results: SeriesResults, path: str | os.PathLike[str]) -> None:
     """Write the page for ``results`` to ``path``."""
     names = [str(name) for name in results.history.columns]
-    edges = []
-    if not isinstance(prob := results.edge_prob, str):
-        edges = [
-            {"target": names[i], "source": names[j], "prob": prob[i, j]}
-            for i, j in ranked_edges(prob)
-        ]
+    edges = [] if isinstance(results.edge_prob, str) else results.edges.to_dict("records")
+    links, (arrows, lines) = results.links.to_dict("records"), np.zeros((2, len(names), len(names)))
+    for edge in edges:
+        arrows[edge["target"], edge["source"]] = edge["strength"] * edge["selected"]
+        edge.update(target=names[edge["target"]], source=names[edge["source"]])
+    for link in links:
+        lines[link["first"], link["second"]] = link["partial_correlation"]
     lag_prob: Any = [] if isinstance(results.lag_prob, str) else results.lag_prob
     write_page(
         "series.html",
@@ -68,7 +67,12 @@ def write_series_report(results: SeriesResults, path: str | os.PathLike[str]) ->
         series=names,
         edges=edges[:MOST_LISTED],
         n_edges=len(edges),
-        likely=[edge for edge in edges if edge["prob"] > LIKELY],
+        selected=[edge for edge in edges if edge["selected"]],
+        together=links,
+        graph=(arrows, lines, names) if arrows.any() or lines.any() else None,
+        plot_graph=plot_graph,
+        most_drawn=MOST_DRAWN,
+        most_listed=MOST_LISTED,
         likely_lags=[k for k, prob in enumerate(lag_prob, 1) if prob > LIKELY],
         forecasts=_forecasts(results, names),
         most_fans=MOST_FANS,

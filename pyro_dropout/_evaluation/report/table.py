@@ -16,6 +16,7 @@ from pyro_dropout._evaluation.report.scores import (
     SurvivalForecasts,
     ValueForecasts,
 )
+from pyro_dropout.plots._treatment import plot_overlap
 
 MOST_TARGETS = 6
 MOST_LISTED = 500
@@ -46,8 +47,9 @@ class TableResults:
     keep_prob: pd.Series  # by input name
     selection: Choice | str
     # input (a position), term, effect, lower, upper, spread (the size of a typical change),
-    # kind ("number", "level" or "flag"), baseline (what a level is compared with), rows (that have
-    # a level or a flag) and moves (the standard deviation that the term gives to predictions)
+    # kind ("number", "switch" if it has two values, "level" or "flag"), baseline (what a level is
+    # compared with), rows (that have a level or a flag), moves (the standard deviation that the
+    # term gives to predictions), and for yes/no points, points_lower and points_upper
     effects: pd.DataFrame | str
     effect_level: float
     effect_unit: str
@@ -63,8 +65,10 @@ class TableResults:
     notes: Sequence[str] = ()
     shapes: Sequence[Mapping[str, Any]] | None = None  # see `likely_shapes`; None in a linear model
     spreads: Sequence[Mapping[str, Any]] = ()  # of random effects: term, spread and any output
+    added: Sequence[str] = ()  # why each part of the model but its shapes was added
     n_events: int | None = None  # where the outcome is a censored time
-    cautions: Sequence[str] = ()  # how the model seems not to suit the table
+    cautions: Sequence[str] = ()  # the warnings about the fit
+    treatment: Any = None  # its `Effects`
 
 
 def write_table_report(results: TableResults, path: str | os.PathLike[str]) -> None:
@@ -79,6 +83,8 @@ def write_table_report(results: TableResults, path: str | os.PathLike[str]) -> N
         sets=_credible_sets(results, inputs),
         effects=_effects(results, inputs),
         clear=_clear_effects(results, inputs),
+        kept=_kept_effects(results, inputs),
+        plot_overlap=plot_overlap,
         curves=[shape for shape in results.shapes or () if len(shape["inputs"]) == 1],
         pairs=[shape for shape in results.shapes or () if len(shape["inputs"]) == 2],
         outcomes=_outcomes(results) if results.n_events is None else [],
@@ -156,11 +162,23 @@ def _clear_effects(results: TableResults, inputs: pd.DataFrame) -> list[dict[str
     return terms.to_dict("records")
 
 
+def _kept_effects(results: TableResults, inputs: pd.DataFrame) -> list[dict[str, Any]]:
+    """Those of the inputs that are always kept, but for a treatment, which has its own."""
+    if isinstance(results.effects, str):
+        return []
+    kept = inputs[inputs["always_kept"]]
+    kept = (
+        kept[kept["name"] != str(results.treatment.trial.arm.name)] if results.treatment else kept
+    )
+    terms = results.effects[results.effects["input"].isin(kept.index)]
+    return _with_ratios(terms[terms["kind"] != "flag"]).to_dict("records")
+
+
 def _with_ratios(terms: pd.DataFrame) -> pd.DataFrame:
     """Ratios are for a typical change: for one unit of a small fraction they would be absurd."""
     typical = terms[["effect", "lower", "upper"]].to_numpy() * terms[["spread"]].to_numpy()
     ratio, lower, upper = np.exp(typical.clip(-700, 700)).T
-    return terms.assign(typical=typical[:, 0], ratio=ratio, ratio_range=upper - lower)
+    return terms.assign(typical=typical[:, 0], ratio=ratio, ratio_lower=lower, ratio_upper=upper)
 
 
 def _outcomes(results: TableResults) -> list[dict[str, Any]]:

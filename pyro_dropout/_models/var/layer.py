@@ -10,7 +10,6 @@ from pyro_dropout._core.protocols import Curvature
 from pyro_dropout._data.design import DenseDesign, Design
 from pyro_dropout._layers.linear import MaskedLinear
 from pyro_dropout._layers.priors import UNMASKED_SCALE, KeepPrior, slab_floor
-from pyro_dropout._models.var.joint import JointWeights, joint_posterior
 from pyro_dropout._models.var.priors import LagKeepPrior, LagSlab
 
 
@@ -23,8 +22,9 @@ class LagLinear(MaskedLinear):
     """
 
     own: Tensor
-    joint_index: Tensor | None
-    joint_factor: Tensor | None
+
+    #: The slab of another series' lag is at least so many standard errors wide, and an own lag's 2.
+    cross_floor = 2.0
 
     def __init__(
         self,
@@ -58,12 +58,6 @@ class LagLinear(MaskedLinear):
         if occam:
             self.lag_slab = LagSlab("z_slab", lags)
         self.register_buffer("own", torch.eye(n_series, dtype=torch.bool), persistent=False)
-        self.register_buffer("joint_index", None, persistent=False)
-        self.register_buffer("joint_factor", None, persistent=False)
-
-    def reset_parameters(self) -> None:
-        super().reset_parameters()
-        self.joint_index = self.joint_factor = None
 
     def mask_per_input(self, mask: Tensor) -> Tensor:
         if self.mask == "source":
@@ -95,7 +89,8 @@ class LagLinear(MaskedLinear):
         floor = 0.0 if self.prior.keeps_all else slab_floor(noise_scale, n_rows, 1.0)
         free, cost = self.lag_slab()
         own, cross = free[..., None, None]
-        variance = (torch.where(self.own, own, cross) + floor**2).flatten(0, 1)
+        own, cross = own + floor**2, cross + (floor * self.cross_floor / 2) ** 2
+        variance = torch.where(self.own, own, cross).flatten(0, 1)
         if n_exog := self.n_in - len(variance):
             wide = variance.new_full((n_exog, self.n_series), UNMASKED_SCALE**2)
             variance = torch.cat([variance, wide])
@@ -104,24 +99,6 @@ class LagLinear(MaskedLinear):
             units = units.expand(self.n_in, self.n_out - self.n_series)
             variance = torch.cat([variance, units], dim=-1)
         return variance, cost
-
-    @torch.no_grad()
-    def correlate_draws(
-        self, x: Tensor, information: Tensor, keep_prob: Tensor, noise_scale: Tensor
-    ) -> None:
-        """After a linear fit, make later draws of the kept weights follow `joint_posterior`."""
-        self.joint_index, self.joint_factor = joint_posterior(
-            x,
-            information,
-            self.mask_per_input(keep_prob).expand_as(self.weight),
-            self.weight.abs() / self.log_scale.exp(),
-            self.slab_variance(noise_scale, len(x))[0],
-        )
-
-    def _weight_law(self, weight: Tensor, scale: Tensor) -> Any:
-        if self.joint_index is None or self.joint_factor is None:
-            return super()._weight_law(weight, scale)
-        return JointWeights(weight, scale, self.joint_index, self.joint_factor)
 
     def curvature(
         self, keep_prob: Tensor, squares: Tensor, n_rows: float, information: Tensor | float

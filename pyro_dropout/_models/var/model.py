@@ -173,14 +173,8 @@ class VAR(TableModel):
             # Units start at a size of about 1, and with little say.
             weight[:, size:] /= (x.column_squares() / len(x)).clamp(min=1).sqrt()
             assign(self.layers[-1].weight, 0.3 * self.layers[-1].weight)
-        self._start_at(weight, x, y, **rows)
-
-    @torch.no_grad()
-    def _start_at(self, weight: Tensor, x: Design, y: Tensor, **rows: Any) -> None:
-        """Take these weights for the first layer, with intercepts, noise and doubt to match."""
-        size, layer = self.n_series, self.linear
         assign(layer.weight, weight)
-        error = y.reshape(len(y), size) - x.times(weight[:, :size])
+        error = y - x.times(weight[:, :size])
         intercept = self.initial_intercept(error, **rows)
         if layer.bias is not None:
             assign(layer.bias[:size], intercept)

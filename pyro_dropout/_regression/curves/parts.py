@@ -4,7 +4,6 @@ import itertools
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import logsumexp
 
 from pyro_dropout._encoding.shapes import Basis, Shape
 from pyro_dropout._gaussian.prior import slab_prior
@@ -18,8 +17,9 @@ SIDE, _MOST_PRODUCTS = 32, 400
 
 _STEP = 0.8
 
-#: A function is left out if its prior variance is under this share of its squared standard error.
-_LEAST_SIGNAL = 0.1
+#: A function is left out if its prior variance is under a share s of its squared standard error.
+#: That costs each of n rows about s^2 / n, so s may rise with them, between these limits.
+_LEAST_SIGNAL, _PER_ROOT_ROW = (0.1, 1.0), 0.002
 
 
 def curve_spectra(roughness: np.ndarray) -> np.ndarray:
@@ -51,8 +51,11 @@ def sizes(error_var: float) -> tuple[np.ndarray, np.ndarray]:
 
 def log_factor(variance: np.ndarray, score: np.ndarray, information: np.ndarray) -> np.ndarray:
     """Return the log Bayes factor of functions ``(..., d)`` with scores ``(..., d, k)``."""
-    signal = variance[..., None] * information
-    return 0.5 * (score**2 * variance[..., None] / (1 + signal) - np.log1p(signal)).sum((-2, -1))
+    spread = variance[..., None] * information
+    spread += 1
+    cost = np.log(spread).reshape(*spread.shape[:-2], -1).sum(-1)
+    shrunk = np.divide(variance[..., None], spread, out=spread)
+    return (np.einsum("...dk,...dk->...", shrunk, score**2) - cost) / 2
 
 
 @dataclass(eq=False)
@@ -68,8 +71,10 @@ class Part:
         The present choice.
     averaging : float
         What the log Bayes factor loses when averaged over all choices.
+    narrow : float
+        How much of it comes from a few rows alone, or from their noise.
     evidence : float
-        That average, given the other parts.
+        What is left, given the other parts.
     """
 
     inputs: tuple[int, ...]
@@ -78,6 +83,7 @@ class Part:
     spectra: np.ndarray
     variance: np.ndarray = field(default_factory=lambda: np.zeros(0))
     averaging: float = 0.0
+    narrow: float = 0.0
     evidence: float = 0.0
     prior_log_odds: float = 0.0
 
@@ -85,18 +91,21 @@ class Part:
     def log_odds(self) -> float:
         return self.evidence + self.prior_log_odds
 
-    def tune(self, score: np.ndarray, information: np.ndarray, error_var: float) -> None:
+    def tune(
+        self, score: np.ndarray, information: np.ndarray, grid: np.ndarray, log_prior: np.ndarray
+    ) -> None:
         """Move towards the likeliest prior, given each function's score with all others in.
 
         Summing their evidence is rough, but has the true evidence's gradient at the present prior.
         """
-        grid, log_prior = sizes(error_var)
-        choices = self.spectra[:, None] * grid[:, None]
-        single = (part.astype(np.float32) for part in (choices, score, information))
-        factors = log_factor(*single).astype(float)
-        weighed = factors + log_prior - np.log(len(choices))
-        self.evidence = float(logsumexp(weighed))
-        best = np.exp(np.tensordot(np.exp(weighed - self.evidence), np.log(choices), 2))
+        spectra, total, *seen = (
+            own.astype(np.float32) for own in (self.spectra, grid, score, information)
+        )
+        weighed = log_factor(spectra[:, None] * total[:, None], *seen) + log_prior
+        shares = np.exp(weighed - weighed.max())
+        self.evidence = float(weighed.max() + np.log(shares.sum() / len(shares)))
+        logs = shares.sum(1) @ np.log(self.spectra) + shares.sum(0) @ np.log(grid)
+        best = np.exp(logs / shares.sum())
         # All parts move at once, and two that overlap would otherwise both give way.
         self.variance = (best**2 * self.variance) ** (1 / 3) if len(self.variance) else best
         self.averaging = min(self.evidence - float(log_factor(best, score, information)), 0)
@@ -105,10 +114,13 @@ class Part:
         return Shape.of(self.inputs, self.bases, self.functions[used], self.variance[used])
 
 
-def choose_functions(parts: list[Part], room: int, error_var: float) -> dict[Part, np.ndarray]:
+def choose_functions(
+    parts: list[Part], room: int, error_var: float, n_rows: float
+) -> dict[Part, np.ndarray]:
     """Return the functions of each part that the data can bear on, as far as there is room."""
     signals = [part.variance / error_var for part in parts]
     ranked = np.sort(np.concatenate([[0], *signals]))[::-1]
-    least = max(_LEAST_SIGNAL, ranked[min(max(room - len(parts), 0), len(ranked) - 1)])
+    least = np.clip(_PER_ROOT_ROW * n_rows**0.5, *_LEAST_SIGNAL)
+    least = max(least, ranked[min(max(room - len(parts), 0), len(ranked) - 1)])
     chosen = (np.flatnonzero((own > least) | (own == own.max())) for own in signals)
     return dict(zip(parts, chosen, strict=True))

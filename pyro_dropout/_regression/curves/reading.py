@@ -29,7 +29,7 @@ def shape_prob(fit: TableFit) -> dict[Key, float]:
         return {}
     prob = sampled.keep_prob if sampled else fit.lead.posterior.keep_prob()["z"].tolist()
     keys = (tuple(sorted(shape.inputs)) for shape in fit.encoding.columns.shapes)
-    return dict(zip(keys, map(float, prob[first:]), strict=True))
+    return dict(zip(keys, map(float, prob[first:]), strict=False))
 
 
 def curve_prob(fit: TableFit) -> np.ndarray:
@@ -42,9 +42,10 @@ def curve_prob(fit: TableFit) -> np.ndarray:
 
 def interactions(fit: TableFit) -> pd.DataFrame:
     """Return the pairs by position: those likelier than not by size, and then by probability."""
-    if fit.refusal or fit.encoding.columns.shapes is None:
-        raise ValueError(fit.refusal or "This model is linear. Fit with effects='interactions'.")
-    sizes = np.mean((fit.sizes * fit.encoding.target.units.scale) ** 2, axis=1) ** 0.5
+    if fit.refusal:
+        raise ValueError(fit.refusal)
+    scale = fit.encoding.target.units.scale
+    sizes = [] if fit.sizes is None else np.mean((fit.sizes * scale) ** 2, axis=1) ** 0.5
     found = zip(shape_prob(fit).items(), sizes, strict=True)
     rows = [(*inputs, prob, size) for (inputs, prob), size in found if len(inputs) == 2]
     rows.sort(key=lambda row: (row[2] <= 0.5, -row[3 if row[2] > 0.5 else 2]))
@@ -80,10 +81,14 @@ def parts(fit: TableFit, X: Any, keys: list[Key] | None = None) -> dict[Key, np.
     values = np.concatenate([np.stack([block @ own for own in maps], -1) for block in blocks])
     found = dict(zip(keys, values.swapaxes(0, 1), strict=True))
     if fit.random is not None and keys is every:
-        spans, rows = fit.random.over(None).spans, encoding.memberships(X, numbers)
-        for grouping, span, own in zip(encoding.groupings, spans, rows, strict=True):
-            added = grouping.design(*own) @ fit.random_mean[span]
-            found[grouping.inputs[-1],] += added * encoding.target.units.scale
+        rows = zip(encoding.shared, fit.random.spans, encoding.memberships(X, numbers), strict=True)
+        for shared, span, (z, _) in rows:
+            key: Any = (
+                (shared.inputs[-1],)
+                if shared.kind == "clusters"
+                else f"({shared.name(encoding.columns)})"
+            )
+            found[key] = found.get(key, 0) + z @ fit.random_mean[span] * encoding.target.units.scale
     return found
 
 
@@ -98,7 +103,11 @@ def _terms(x: Design, terms: np.ndarray) -> np.ndarray:
 def contributions(fit: TableFit, X: Any) -> pd.DataFrame:
     found, columns, target = parts(fit, X), fit.encoding.columns, fit.encoding.target
     names = [
-        columns.names[key[0]] if len(key) == 1 else " * ".join(columns.texts[j] for j in key)
+        key
+        if isinstance(key, str)
+        else columns.names[key[0]]
+        if len(key) == 1
+        else " * ".join(columns.texts[j] for j in key)
         for key in found
     ]
     values = np.stack(list(found.values()), -1)

@@ -10,9 +10,7 @@ missing, or with ``PYRO_DROPOUT_REPLAY=0`` in the environment, the function just
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -92,35 +90,7 @@ class Recorded:
         return expected
 
     def _reject(self) -> None:
-        self.program = None
-        if self.recordings_left < MAX_RECORDINGS:  # Its own recording, not one taken over.
-            self.recordings_left = 0
-
-
-_SHELF: ContextVar[dict[Any, Recorded] | None] = ContextVar("shelf", default=None)
-
-
-@contextmanager
-def sharing(shelf: dict[Any, Recorded]) -> Iterator[None]:
-    """Pass recordings on among fits that differ in nothing but their start. Begin with ``{}``."""
-    token = _SHELF.set(shelf)
-    try:
-        yield
-    finally:
-        _SHELF.reset(token)
-
-
-def record(
-    name: str, function: Callable[..., Sequence[Tensor]], watched: Sequence[Tensor], enabled: bool
-) -> Recorded:
-    """Wrap a function, starting from the last recording of this name if they are being shared."""
-    recorded, shelf = Recorded(function, watched, enabled=enabled), _SHELF.get()
-    if shelf is not None:
-        key = (name, *((tensor.shape, tensor.dtype) for tensor in watched))
-        if key in shelf and recorded.recordings_left:  # It is on trial, as a new one is.
-            recorded.program, recorded.forms = shelf[key].program, shelf[key].forms
-        shelf[key] = recorded
-    return recorded
+        self.program, self.recordings_left = None, 0
 
 
 def is_intercepted(*modules: nn.Module) -> bool:

@@ -113,10 +113,11 @@ def test_counts_of_days_and_seconds(dates, table):
 def test_day_numbers_among_a_fits_inputs(table):
     days, y = 45_000 + np.arange(40) ** 2 % 301, np.sin(np.arange(40))
     read = table(pd.DataFrame({"start_date": days, "joined": days, "y": y}))
-    assert list(for_fit(read, "y").X) == ["joined"]
+    X = for_fit(read, "y").X
+    assert X["start_date"][0] == pd.Timestamp("2023-03-15") and X["joined"][0] == 45_000
     said = " ".join(read.notices.texts())
-    assert "Left out 'start_date': it holds dates" in said
-    assert "45000 is 2023-03-15), --ignore" in said
+    assert "Read 'start_date' as dates" in said
+    assert "45000 is 2023-03-15), write them as dates" in said
 
 
 @pytest.mark.parametrize("form", ["{}", "{}-01", "{}-01-01", "01.01.{}", "1 Jan {}", "{}0101"])

@@ -49,8 +49,6 @@ def test_digits_become_categories_only_with_a_notice(table, levels):
         ("email", [f"user{i}@example.org" for i in range(N)]),
         ("ticket", [f"A/{i}" if i % 3 == 0 else i for i in range(N)]),
         ("comment", [f"It was {i % 50} out of ten" for i in range(N)]),
-        ("joined", cycle("2024-01-05", "2024-02-06")),
-        ("order_date", cycle(45296, 45328)),
         ("blank", ""),
         ("source", "survey"),
     ],

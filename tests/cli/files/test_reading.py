@@ -37,6 +37,12 @@ def zipped(text):
     return out.getvalue()
 
 
+def old_tar(data):
+    """With no magic word, only the header's checksum tells a tar file."""
+    header = data[:148] + b" " * 8 + data[156:257] + bytes(255)
+    return header[:148] + b"%06o\0 " % sum(header) + header[156:] + data[512:]
+
+
 def tarred(files, mode="w:gz", **options):
     out = io.BytesIO()
     with tarfile.open(fileobj=out, mode=mode, **options) as archive:
@@ -88,6 +94,7 @@ FORMS = {
     "bzip2 -1": bz2.compress(CLEAN.encode(), 1),
     "tar": tarred({"t.csv": CLEAN.encode()}, "w", format=tarfile.GNU_FORMAT),
     "tar.gz": tarred({"t.csv": CLEAN.encode()}),
+    "tar from before ustar": old_tar(tarred({"t.csv": CLEAN.encode()}, "w")),
     "tar.gz from macOS": tarred({"a/._t.csv": b"\0\5\26\7", "a/t.csv": CLEAN.encode()}),
     "xz": lzma.compress(CLEAN.encode()),
     "zip": zipped(CLEAN),
@@ -98,6 +105,9 @@ FORMS = {
     "repeated group names": "Person,Person,Place,Place\n" + CLEAN,
     "sep line": "sep=;\n" + written(";"),
     "units": f"{TOP}\nm,EUR,,kg\n{BODY}",
+    "one unit": f"{TOP}\n,,,kg\n{BODY}",
+    "one unit for an input": f"{TOP}\nm,,,\n{BODY}",
+    "units of pure numbers": f"{TOP}\n1,EUR,-,kg\n{BODY}",
     "blank rows": f"\n{TOP}\n\n ,,,\n{BODY}\n  \n,,,\n",
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "trailing separators in the body": TOP + "\n" + BODY.replace("\n", ",\n"),
@@ -141,6 +151,33 @@ def test_what_was_inferred_is_said(table, form, notice):
     assert notice in " ".join(read.notices.texts())
 
 
+@pytest.mark.parametrize("n_rows", [1, 2, 30])
+@pytest.mark.parametrize("units", [",,kg", "m,,", "(m),,", "m,text,kg"])
+def test_a_row_of_units_is_skipped_however_few_rows_follow(table, units, n_rows):
+    read = table(f"x,town,y\n{units}\n" + "".join(f"{i}.5,Rome,{i}\n" for i in range(n_rows)))
+    assert read.skipped.tolist() == [2] and len(read) == n_rows
+
+
+@pytest.mark.parametrize("units", [",EUR", "yyyy-mm-dd,EUR"])
+def test_the_unit_of_a_single_series_is_skipped(table, units):
+    read = table(f"day,y\n{units}\n" + "".join(f"2024-01-{i},{i}\n" for i in range(10, 30)))
+    assert read.numbers("y").tolist() == list(range(10, 30))
+
+
+def test_a_word_beside_a_one_is_no_unit(table):
+    read = table("x,y\nlow,1\n" + "".join(f"{i}.5,{i % 2}\n" for i in range(20)))
+    with pytest.raises(ValueError, match="line 2: 'low'"):
+        read.numbers("x")
+
+
+def test_a_word_beside_a_date_is_no_unit(table):
+    read = table(
+        "day,y\n2024-01-01,closed\n" + "".join(f"2024-01-{i},{i}\n" for i in range(10, 30))
+    )
+    with pytest.raises(ValueError, match="line 2: 'closed'"):
+        read.numbers("y")
+
+
 def test_a_clean_file_needs_no_notice(table):
     read = table(CLEAN)
     for_fit(read, "y")
@@ -151,6 +188,7 @@ def test_a_clean_file_needs_no_notice(table):
     ("content", "message"),
     [
         ("", "is empty"),
+        (bz2.compress(b""), "is empty"),
         (TOP, "header and no rows"),
         (BODY, "line 1: these look like values"),
         (CLEAN + "1,2,St, Malo,3\n", "line 16: 5 cells under a header of 4. Put quotes"),
@@ -163,6 +201,8 @@ def test_a_clean_file_needs_no_notice(table):
         (FORMS["excel"][:-200], "truncated"),
         (FORMS["parquet"][:-20], "truncated"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1", r"\.xls"),
+        (b"\x28\xb5\x2f\xfd\x81\x8d", "Zstandard"),
+        (b"7z\xbc\xaf\x27\x1c\x81", "7-Zip"),
         (bytes(range(1, 128)) * 3, "not a text file"),
         ('[{"a": 1}]', "JSON"),
         ("a,b\n1,\u3000\n".encode("shift_jis"), "line 2.*--encoding"),

@@ -102,3 +102,30 @@ def test_a_first_row_of_data_with_no_date_is_not_taken_for_codes(table, first):
     rows = [f"{day:%Y-%m-%d},{100 + i}.25,{i % 7}.5" for i, day in enumerate(MONTHS)]
     with pytest.raises(ValueError, match="line 2: cannot read"):
         for_forecast(table("\n".join(["date,a,b", first, *rows])))
+
+
+@pytest.mark.parametrize("series", [(), ("a",)])
+@pytest.mark.parametrize(
+    "cells", [["<1", "0", "<1", "2"], ["< 1", "0", "\u22641", "2"], ["<=1", "0", "<= 1", "2"]]
+)
+def test_cells_below_a_limit_are_half_of_it(table, cells, series):
+    months = pd.date_range("2020-01-01", periods=24, freq="MS")
+    read = table(pd.DataFrame({"month": months, "a": cells * 6, "band": ["<5", "5+"] * 12}))
+    assert for_forecast(read, series=series).to_dict("list") == {"a": [0.5, 0, 0.5, 2] * 6}
+    assert "'a' as half of a limit" in " ".join(read.notices.texts())
+
+
+@pytest.mark.parametrize("word", ["trace", ">9"])
+def test_words_among_a_few_distinct_numbers_do_not_lose_the_series(table, word):
+    months = pd.date_range("2020-01-01", periods=24, freq="MS")
+    read = table(pd.DataFrame({"month": months, "a": [0, word, 1, 2] * 6, "b": 1.5}))
+    with pytest.raises(ValueError, match=f"line 3: '{word}'"):
+        for_forecast(read)
+
+
+@pytest.mark.parametrize("limit", ["<LOD", ">9"])
+def test_a_series_that_is_mostly_beyond_a_limit_is_not_lost(table, limit):
+    months = pd.date_range("2020-01-01", periods=24, freq="MS")
+    read = table(pd.DataFrame({"month": months, "a": [2, limit, limit] * 8, "b": 1.5}))
+    with pytest.raises(ValueError, match=f"line 3: '{limit}'"):
+        for_forecast(read)

@@ -142,9 +142,8 @@ def test_the_types_that_pandas_records_in_parquet(table):
     )
     read = table(frame.to_parquet())
     X = for_fit(read, "y").X
-    assert X.nunique().to_dict() == dict.fromkeys(frame.columns[:6], 4) | {"region": 2}
+    assert X.nunique().to_dict() == dict.fromkeys(frame.columns[:6], 4) | {"region": 2, "month": 40}
     assert list(X.select_dtypes("number")) == ["count"]
-    assert "Left out 'month': it holds dates." in read.notices.texts()
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ from scipy import stats
 
 from pyro_dropout import GLM, VAR, FastELBO, fit
 from pyro_dropout._core.moments import Moments
-from pyro_dropout._models.var.joint import JointWeights, joint_posterior
 from pyro_dropout._series.dynamics import Dynamics
 from pyro_dropout.guides import FORGuide, VARGuide
 from pyro_dropout.likelihoods._shocks import Shocks
@@ -103,23 +102,6 @@ def test_a_dropped_edge_cannot_pass_through_the_hidden_units():
     dynamics = Dynamics.at_mean(model, masks, torch.ones(2))
     first, second = dynamics.step(torch.tensor([[0.5, -3.0], [0.5, 3.0]]))[0]
     assert first[0] == second[0] and first[1] != second[1]
-
-
-def test_joint_weights_have_the_covariance_of_bayesian_regression():
-    x = torch.randn(50, 4, dtype=torch.float64).cumsum(1)
-    keep = torch.tensor([[1.0, 0], [1, 1], [0, 0], [1, 0]])
-    ones = torch.ones(4, 2, dtype=torch.float64)
-    joint = joint_posterior(x, torch.full((50, 2), 2.0), keep, ones, 0.25 * ones)
-    draws = JointWeights(ones, ones, *joint).sample((40_000,))
-    kept = x[:, [0, 1, 3]]
-    expected = torch.linalg.inv(2 * kept.T @ kept + 4 * torch.eye(3))
-    torch.testing.assert_close(
-        draws[:, [0, 1, 3], 0].T.cov(), expected, rtol=0, atol=0.03 * expected.max()
-    )
-    assert float(draws[:, 1, 1].var()) == pytest.approx(
-        1 / float(2 * x[:, 1] @ x[:, 1] + 4), rel=0.03
-    )
-    assert draws[:, 2, 0].var() == pytest.approx(1, rel=0.03)
 
 
 @pytest.mark.parametrize("heavy_tails", [False, True])
