@@ -1,6 +1,6 @@
 """Time and peak memory of the command, from a CSV file to a saved model and a report.
 
-    python -m benchmarks.command [--rows 100 5000 50000] [--columns 50] [--effects linear]
+    python -m benchmarks.command [--rows 100 5000 50000] [--columns 50]
 
 Each run is a new process, so the figures include starting Python and importing torch. Needs
 Linux or macOS.
@@ -64,7 +64,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, nargs="+", default=[100, 5_000, 50_000])
     parser.add_argument("--columns", type=int, default=50)
-    parser.add_argument("--effects", default="linear")
     options = parser.parse_args()
 
     for start in [(*COMMAND, "--help"), *(("-c", f"import {names}") for names in IMPORTS)]:
@@ -73,7 +72,7 @@ def main() -> None:
     print("\n| File | Task | Command | Wall, s | CPU, s | Peak, MB |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         data, model, report = (Path(folder, name) for name in ("t.csv", "m.pdo", "r.html"))
-        fit = "fit", data, "--target=y", f"--effects={options.effects}"
+        fit = "fit", data, "--target=y"
         commands = {
             "fit --out --report": (*fit, "--out", model, "--report", report),
             "predict": ("predict", model, data),

@@ -1,16 +1,16 @@
-"""Curves and interactions, beside EBM, gradient boosting and the linear default.
+"""Curves and interactions, beside EBM, gradient boosting and a plain linear model.
 
     python -m benchmarks.curves tables DATA [--sets NAME ...] [--methods NAME ...] [--cache FILE]
-    python -m benchmarks.curves nulls | shapes | friedman | size [--runs N]
+    python -m benchmarks.curves nulls | shapes | friedman [--runs N]
 
 On the tables every method gets the same folds: three for a table of under 3,000 rows, and else the
 first of four. beijing_pm25 is split by time. The loss is log-loss or squared error. The peers have
 their defaults, on one core, except that EBM has 4 bags for its 14 and boosting stops early.
+"linear" and "interactions" take the rows as independent, with one noise.
 """
 
 import argparse
 import json
-import resource
 import time
 import warnings
 from collections.abc import Iterator
@@ -26,7 +26,8 @@ from sklearn.model_selection import KFold
 
 from pyro_dropout import DropoutClassifier, DropoutRegressor
 
-METHODS = ("interactions", "linear", "ebm", "boosting")
+METHODS = ("default", "linear", "interactions", "ebm", "boosting")
+PLAIN: dict[str, Any] = {"effects": "linear", "random_effects": None, "drift": None}
 TARGETS = {
     "abalone": "rings",
     "adult": "income",
@@ -64,11 +65,14 @@ def build(method: str, classifies: bool) -> Any:
     if method == "boosting":
         options = {"early_stopping": True, "max_iter": 2000, "random_state": 0}
         return getattr(ensemble, f"HistGradientBoosting{kind}")(**options)
-    return (DropoutClassifier if classifies else DropoutRegressor)(effects=method)
+    settings: dict[str, Any] = {} if method == "default" else {**PLAIN, "effects": method}
+    if classifies:
+        return DropoutClassifier(**settings)
+    return DropoutRegressor(**settings, noise="constant" if settings else "auto")
 
 
 def evaluate(method: str, name: str, X: pd.DataFrame, y: np.ndarray) -> dict[str, float]:
-    classifies, rows = len(np.unique(y)) == 2, []
+    classifies, rows, held = len(np.unique(y)) == 2, [], []
     for train, test in folds(name, len(y)):
         model, start = build(method, classifies), time.process_time()
         model.fit(X.iloc[train], y[train])
@@ -79,13 +83,23 @@ def evaluate(method: str, name: str, X: pd.DataFrame, y: np.ndarray) -> dict[str
             row["loss"] = np.mean((model.predict(X.iloc[test]) - y[test]) ** 2)
         if hasattr(model, "predict_interval"):
             lower, upper = model.predict_interval(X.iloc[test], 0.9)
-            row["covered"] = np.mean((lower <= y[test]) & (y[test] <= upper))
+            held.append([model.predict(X.iloc[test]), (lower <= y[test]) & (y[test] <= upper)])
         rows.append(row)
-    return pd.DataFrame(rows).mean().to_dict()
+    found = pd.DataFrame(rows).mean().to_dict()
+    if held:
+        mean, inside = np.hstack(held)
+        fifths = np.array_split(inside[mean.argsort()], 5)
+        found |= {
+            "90%": inside.mean(),
+            "lowest fifth": fifths[0].mean(),
+            "highest": fifths[-1].mean(),
+        }
+    return found
 
 
 def tables(options: argparse.Namespace) -> None:
     cache, rows = options.cache, {}
+    build("default", False).fit(*bent(300, 4))  # So that no time includes compiling.
     known = json.loads(cache.read_text()) if cache and cache.exists() else {}
     for name, X, y in read(options.data):
         if options.sets and name not in options.sets:
@@ -96,18 +110,13 @@ def tables(options: argparse.Namespace) -> None:
             if cache and method in ("ebm", "boosting") and method not in known.get(name, {}):
                 known.setdefault(name, {})[method] = row[method]
                 cache.write_text(json.dumps(known))
-        print(name, {method: f"{row[method]['loss']:.4g}" for method in row}, flush=True)
-    loss, seconds, covered = (
-        pd.DataFrame({name: {m: row[m].get(key) for m in row} for name, row in rows.items()}).T
-        for key in ("loss", "seconds", "covered")
-    )
-    table = loss.join(seconds, rsuffix=" s").join(covered.dropna(axis=1, how="all"), rsuffix=" 90%")
-    print(table.to_string(float_format="{:.4g}".format))
-    if "interactions" in loss:
-        ratios = loss.drop(columns="interactions").rdiv(loss["interactions"], axis=0)
-        print(
-            ratios.round(3), "\nGeometric means:", np.exp(np.log(ratios).mean()).round(3).to_dict()
-        )
+        for method, found in row.items():
+            print(name, method, *(f"{key} {own:.4g};" for key, own in found.items()), flush=True)
+    for key in ("loss", "seconds") * ("default" in options.methods):
+        own = pd.DataFrame({name: {m: row[m][key] for m in row} for name, row in rows.items()}).T
+        ratios = own.drop(columns="default").rdiv(own["default"], axis=0)
+        means = np.exp(np.log(ratios).mean()).round(3).to_dict()
+        print(f"Our {key} over theirs:\n{ratios.round(3)}\nGeometric means: {means}")
 
 
 def correlated(rng: np.random.Generator, n_rows: int, size: int = 30) -> np.ndarray:
@@ -117,7 +126,7 @@ def correlated(rng: np.random.Generator, n_rows: int, size: int = 30) -> np.ndar
 
 
 def claims(model: DropoutRegressor) -> bool:
-    bends = (model.summary()["curve_prob"] > 0.5).any()
+    bends = np.any(model.summary().get("curve_prob", 0) > 0.5)
     return bool(bends or (model.interactions()["probability"] > 0.5).any())
 
 
@@ -156,7 +165,7 @@ def shapes(options: argparse.Namespace) -> None:
         X = correlated(rng, 2600)
         y = sum(shape(X[:, j]) for j, shape in SHAPES.items()) + 0.5 * X[:, 21] * X[:, 27]
         y = y + rng.normal(size=len(X))
-        model = build("interactions", False).fit(X[:600], y[:600])
+        model = build("default", False).fit(X[:600], y[:600])
         chosen, pairs = set(model.select(fdr=0.1)), model.interactions()
         pairs = set(pairs[pairs["probability"] > 0.5][["first", "second"]].itertuples(index=False))
         lower, upper = model.predict_interval(X[600:], 0.9)
@@ -178,30 +187,23 @@ def shapes(options: argparse.Namespace) -> None:
 def friedman(options: argparse.Namespace) -> None:
     for seed in range(options.runs):
         X, y = make_friedman1(6000, 100, noise=1.0, random_state=seed)
-        model = build("interactions", False).fit(X[:1000], y[:1000])
+        model = build("default", False).fit(X[:1000], y[:1000])
         pairs = model.interactions().query("probability > 0.5")[["first", "second"]]
         rmse = np.mean((model.predict(X[1000:]) - y[1000:]) ** 2) ** 0.5
         print(model.select(fdr=0.1), pairs.to_numpy().tolist(), f"RMSE {rmse:.3f}", flush=True)
 
 
-def size(options: argparse.Namespace) -> None:
-    """Half of the columns bend, and half of those are in pairs."""
-    for n_rows, width in [(10_000, 20), (100_000, 50)][: options.runs]:
-        rng = np.random.default_rng(0)
-        X = correlated(rng, n_rows, width)
-        bent = X[:, ::2]
-        y = np.sin(bent * rng.uniform(0.5, 2.5, bent.shape[1])).sum(1) + rng.normal(size=n_rows)
-        y += 0.5 * (bent[:, : width // 4] * np.tanh(bent[:, -(width // 4) :])).sum(1)
-        for outcome in (y, y > np.median(y)):
-            start = time.process_time()
-            build("interactions", outcome.dtype == bool).fit(X, outcome)
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-            seconds = time.process_time() - start
-            print(f"{n_rows:,} x {width}, {outcome.dtype}: {seconds:.1f} s, {peak:.2f} GB")
+def bent(n_rows: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Half of the columns bend, and those are also in pairs."""
+    rates = (rng := np.random.default_rng(0)).uniform(0.5, 2.5, width // 2)
+    X = correlated(rng, n_rows, width)
+    curved, half = X[:, ::2], width // 4
+    y = np.sin(curved * rates).sum(1) + rng.normal(size=n_rows)
+    return X, y + 0.5 * (curved[:, :half] * np.tanh(curved[:, -half:])).sum(1)
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (tables, nulls, shapes, friedman, size)}
+    parts = {part.__name__: part for part in (tables, nulls, shapes, friedman)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", choices=parts)
     parser.add_argument("data", type=Path, nargs="?")

@@ -1,14 +1,11 @@
-"""How often 90% predictive intervals hold held-out values, and 95% effect intervals the truth.
+"""How often 90% predictive intervals hold held-out counts, and 95% effect intervals the truth.
 
-python -m benchmarks.intervals DATA
+python -m benchmarks.intervals
 """
 
-import argparse
 import warnings
-from pathlib import Path
 
 import numpy as np
-from sklearn.model_selection import KFold
 
 from pyro_dropout import DropoutClassifier, DropoutRegressor
 
@@ -16,17 +13,6 @@ from pyro_dropout import DropoutClassifier, DropoutRegressor
 def covers(model: DropoutRegressor, X: np.ndarray, y: np.ndarray) -> np.ndarray:
     lower, upper = model.predict_interval(X, level=0.9)
     return (lower <= y) & (y <= upper)
-
-
-def measured(folder: Path) -> None:
-    for path in sorted((folder / "uci").glob("*.npz")):
-        data = np.load(path)
-        X, y = data["X"], data["y"]
-        hits = [
-            covers(DropoutRegressor().fit(X[train], y[train]), X[test], y[test])
-            for train, test in KFold(5, shuffle=True, random_state=0).split(X)
-        ]
-        print(f"{path.stem}: {np.concatenate(hits).mean():.3f}", flush=True)
 
 
 def counts() -> None:
@@ -66,11 +52,7 @@ def effects() -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", type=Path)
-    folder = parser.parse_args().data
     warnings.filterwarnings("ignore", "The evidence favours")
-    measured(folder)
     counts()
     effects()
 

@@ -1,6 +1,6 @@
-"""Clusters, censored times, ordered classes and skew, beside statsmodels and scikit-survival.
+"""Clusters, censored times, order and bounded amounts, beside statsmodels and scikit-survival.
 
-    python -m benchmarks.outcomes survival | ordinal | clusters | agreement | noise DATA
+    python -m benchmarks.outcomes survival | ordinal | clusters | agreement | bounded DATA
     python -m benchmarks.outcomes selection | alarms | levels [--runs N]
 
 Every method gets the same five folds. Those for clusters hold whole clusters out.
@@ -18,10 +18,11 @@ import numpy as np
 import pandas as pd
 import statsmodels.api as sm
 from scipy.special import expit
+from sklearn.metrics import mean_tweedie_deviance
 from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
-from benchmarks.curves import correlated, read
+from benchmarks.curves import PLAIN, correlated
 from pyro_dropout import DropoutClassifier, DropoutRegressor, DropoutSurvival
 
 FOLDS: dict[str, Any] = {"n_splits": 5, "shuffle": True, "random_state": 0}
@@ -130,12 +131,12 @@ def ordinal(options: argparse.Namespace) -> None:
             x = numbers(X, train)
             peer = OrderedModel(y[train], x.iloc[train], distr="logit").fit(method="bfgs", disp=0)
             found = [np.log(np.asarray(peer.predict(x.iloc[test]))[range(len(test)), y[test]])]
-            for effects in ("linear", "interactions"):
+            for effects in ("linear", "auto"):
                 model = DropoutClassifier(likelihood="ordinal", effects=effects)
                 found.append(model.fit(X.iloc[train], y[train]).log_density(X.iloc[test], y[test]))
             rows.append(-np.mean(found, axis=1))
         losses[name] = np.mean(rows, axis=0)
-    table = pd.DataFrame(losses, ["OrderedModel", "linear", "interactions"]).T
+    table = pd.DataFrame(losses, ["OrderedModel", "linear", "default"]).T
     ratios = np.exp(np.log(table.div(table["OrderedModel"], axis=0)).mean())
     print(table.round(4), "\nGeometric means:", ratios.round(4).to_dict())
 
@@ -164,49 +165,64 @@ def agreement(options: argparse.Namespace) -> None:
         y, cluster = X.pop(CLUSTERED[name][0]), X.pop(CLUSTERED[name][1])
         x = numbers(X)
         x = x.loc[:, ~(np.triu(x.corr().abs(), 1) > 0.999).any(0)]
-        model = DropoutRegressor(random_effects=[cluster.name], always_keep=list(x))
+        own: Any = {**PLAIN, "random_effects": [cluster.name], "noise": "constant"}
+        model = DropoutRegressor(**own, always_keep=list(x))
         peer = sm.MixedLM(y, sm.add_constant(x), cluster).fit()
         show(
             name, model.fit(x.join(cluster), y), x, *(v[x.columns] for v in (peer.params, peer.bse))
         )
-    for name, X in tables(options.data / "survival", ["whas500", "smart", "support2"]):
-        y = pd.concat([X.pop("time"), X.pop("event")], axis=1)
+    for name, X in tables(options.data / "survival", ["whas500", "smart", "support2", "heart"]):
+        X = X.rename(columns={"stop": "time"}).drop(columns="id", errors="ignore")
+        y = pd.concat([X.pop(own) for own in ("time", "event", "start") if own in X], axis=1)
         x = numbers(X.loc[:, X.notna().all()])
         x = x.loc[:, abs(np.linalg.qr(x)[1].diagonal()) > 1e-6]
-        peer = sm.PHReg(y["time"], x, y["event"]).fit()
-        show(name, DropoutSurvival(always_keep=list(x)).fit(x, y), x, peer.params, peer.bse)
+        entry = y["start"] + 1e-6 if "start" in y else None  # It takes a start as at risk.
+        peer = sm.PHReg(y["time"], x, y["event"], entry=entry, ties="efron").fit()
+        show(
+            name, DropoutSurvival(**PLAIN, always_keep=list(x)).fit(x, y), x, peer.params, peer.bse
+        )
     for name, X in tables(options.data / "ordinal"):
         y, x = X.pop(X.columns[-1]), numbers(X)
         peer = OrderedModel(y, x, distr="logit").fit(method="bfgs", maxiter=500, disp=0)
-        model = DropoutClassifier(likelihood="ordinal", always_keep=list(x)).fit(x, y)
+        model = DropoutClassifier(likelihood="ordinal", **PLAIN, always_keep=list(x)).fit(x, y)
         show(name, model, x, peer.params[x.columns], peer.bse[x.columns])
 
 
-def noise(options: argparse.Namespace) -> None:
-    for name, X, y in read(options.data):
-        if name not in (options.sets or ("energy", "california")):
-            continue
-        for chosen in [
-            {},
-            {"noise": "input"},
-            {"likelihood": "lognormal"},
-            {"noise": "input", "likelihood": "lognormal"},
-            {"noise": "input", "effects": "interactions"},
-        ]:
-            mean, inside = np.zeros((2, len(y)))
-            for train, test in KFold(**FOLDS).split(X):
-                model = DropoutRegressor(**chosen).fit(X.iloc[train], y[train])
-                lower, upper = model.predict_interval(X.iloc[test])
-                mean[test], inside[test] = (
-                    model.predict(X.iloc[test]),
-                    (lower <= y[test]) & (y[test] <= upper),
-                )
-            top = [inside[by >= np.quantile(by, 0.8)].mean() for by in (mean, y)]
-            print(
-                f"{name} {chosen}: cover {inside.mean():.1%}; the top fifth by prediction "
-                f"{top[0]:.1%}, by outcome {top[1]:.1%}; RMSE {np.std(mean - y):.4g}",
-                flush=True,
-            )
+def bounded(options: argparse.Namespace) -> None:
+    """Held-out loss beside a GLM's, the cover of 90% intervals, and their furthest ends."""
+    folder = options.data / "bounded"
+    medical, pensions = (pd.read_csv(folder / f"{name}.csv.gz") for name in ("medical", "pensions"))
+    plans = pensions[["mrate", "age", "sole", "ltotemp"]]
+    for kind, X, y, family in [
+        (
+            "tweedie",
+            medical.drop(columns="med"),
+            medical["med"],
+            sm.families.Tweedie(var_power=1.6),
+        ),
+        ("beta", plans, pensions["prate"] / 100, sm.families.Binomial()),
+        ("binomial", plans, pensions["totpart"] / pensions["totelg"], sm.families.Binomial()),
+    ]:
+        found, y, trials = np.zeros((4, len(y))), y.to_numpy(), pensions["totelg"].to_numpy()
+        for train, test in KFold(**FOLDS).split(X):
+            model, x = DropoutRegressor(likelihood=kind), sm.add_constant(numbers(X, train))
+            if kind == "binomial":
+                model.fit(X.iloc[train], (y * trials).round()[train], trials=trials[train])
+                ends = model.predict_interval(X.iloc[test], trials=trials[test]) / trials[test]
+            else:
+                ends = model.fit(X.iloc[train], y[train]).predict_interval(X.iloc[test])
+            peer = sm.GLM(y[train], x.iloc[train], family).fit().predict(x.iloc[test])
+            found[:, test] = model.predict(X.iloc[test]), peer, *ends
+        ours, theirs = (
+            mean_tweedie_deviance(y, own, power=1.6 * (kind == "tweedie")) for own in found[:2]
+        )
+        lower, upper = found[2:]
+        print(
+            f"{kind}: loss {ours:.5g} against {theirs:.5g}; intervals cover "
+            f"{np.mean((lower <= y) & (y <= upper)):.1%}, "
+            f"within {lower.min():.3g} and {upper.max():.3g}",
+            flush=True,
+        )
 
 
 def schools(rng: np.random.Generator, count: int, size: int) -> tuple[pd.DataFrame, np.ndarray]:
@@ -218,10 +234,9 @@ def schools(rng: np.random.Generator, count: int, size: int) -> tuple[pd.DataFra
 
 
 def selection(options: argparse.Namespace) -> None:
-    def false_share(model: Any, truth: set[Any]) -> tuple[float, float, bool]:
+    def false_share(model: Any, truth: set[Any]) -> tuple[float, float]:
         chosen = set(model.select(fdr=0.1))
-        warned = bool(model._fit_record.cautions)
-        return len(chosen - truth) / max(len(chosen), 1), len(chosen & truth) / len(truth), warned
+        return len(chosen - truth) / max(len(chosen), 1), len(chosen & truth) / len(truth)
 
     rows, truth = [], {"x0", "x1", "x5"}
     for seed in range(options.runs):
@@ -229,27 +244,25 @@ def selection(options: argparse.Namespace) -> None:
         for count, size in [(160, 20), (20, 30)]:
             X, f = schools(rng, count + 100, size)
             y, old = f + rng.normal(size=len(f)), X["school"] < count
-            for kind in (["school"], None):
+            for kind in ("auto", None):
                 model = DropoutRegressor(random_effects=kind).fit(X[old], y[old])
                 lower, upper = model.predict_interval(X[~old])
                 covered = np.mean((lower <= y[~old]) & (y[~old] <= upper))
                 rows.append((f"{count} schools, {kind}", *false_share(model, truth), covered))
         X, f = schools(rng, 60, 20)
-        model = DropoutClassifier(random_effects=["school"]).fit(
-            X, rng.random(len(f)) < expit(2 * f)
-        )
+        model = DropoutClassifier().fit(X, rng.random(len(f)) < expit(2 * f))
         rows.append(("60 schools, classes", *false_share(model, truth), np.nan))
         X = np.c_[rng.normal(size=(1000, 2)), rng.random((1000, 98)) < 0.02]
         y = np.exp(0.5 * X[:, :2].sum(1) + 1.2 * rng.normal(size=1000))
         for kind in ("lognormal", "normal"):
             model = DropoutRegressor(likelihood=kind).fit(X, y)
             rows.append((f"rare flags, {kind}", *false_share(model, {0, 1}), np.nan))
-    names = ["design", "FDR", "found", "warned", "90% in new clusters"]
+    names = ["design", "FDR", "found", "90% in new clusters"]
     print(pd.DataFrame(rows, columns=names).groupby("design").mean().round(3).to_string())
 
 
 def alarms(options: argparse.Namespace) -> None:
-    """How often a well-specified table is warned of, and survival bands hold the curve."""
+    """How often a well-specified table gets a part or a warning, and survival bands hold."""
     counts: dict[str, list[bool]] = {}
     for seed in range(options.runs):
         rng = np.random.default_rng(seed)
@@ -274,7 +287,8 @@ def alarms(options: argparse.Namespace) -> None:
             ),
             ("survival", DropoutSurvival(), np.c_[np.minimum(wait, end), wait < end]),
         ]:
-            counts.setdefault(name, []).append(bool(model.fit(X, y)._fit_record.cautions))
+            parts = set(model.fit(X, y).structure_["part"]) - {"floor"}
+            counts.setdefault(name, []).append(bool(parts or model._fit_record.cautions))
         times = np.array([0.25, 0.5, 1, 1.5])
         (lower, upper), alive = (
             model.survival_band(X, times),
@@ -303,7 +317,7 @@ def levels(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    every = survival, ordinal, clusters, agreement, noise, selection, alarms, levels
+    every = survival, ordinal, clusters, agreement, bounded, selection, alarms, levels
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", choices=parts)

@@ -1,6 +1,6 @@
 """The command's forecasts of seasonal series, beside seasonal naive, airline SARIMA and ETS.
 
-    python -m benchmarks.seasons DATA [development held_back shared conditions]
+    python -m benchmarks.seasons DATA [development held_back conditions]
 
 DATA holds series/seasonal.csv.gz. Times are CPU seconds.
 """
@@ -61,21 +61,17 @@ def ets(past: np.ndarray, period: int, steps: int) -> Bands:
     return ahead.summary_frame(alpha=0.1)[["mean", "pi_lower", "pi_upper"]].to_numpy().T
 
 
-def run_command(values: np.ndarray, period: int, steps: int) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return the forecasts and the edges that the command's defaults give for dated series."""
-    dates = pd.period_range("1990-01", periods=len(values), freq={12: "M", 4: "Q"}[period])
+def ours(past: np.ndarray, period: int, steps: int) -> Bands:
+    """Run the command, with its defaults, on a dated file."""
+    dates = pd.period_range("1990-01", periods=len(past), freq={12: "M", 4: "Q"}[period])
     with tempfile.TemporaryDirectory() as folder:
-        data, out, edges = (f"{folder}/{name}.csv" for name in ("data", "out", "edges"))
-        pd.DataFrame(values, dates.rename("date")).add_prefix("y").to_csv(data)
-        arguments = ["forecast", data, f"--steps={steps}", f"--out={out}", f"--edges={edges}"]
+        data, out = f"{folder}/data.csv", f"{folder}/out.csv"
+        pd.DataFrame({"y": past}, dates.rename("date")).to_csv(data)
+        arguments = ["forecast", data, f"--steps={steps}", f"--out={out}"]
         result = CliRunner().invoke(command, arguments, catch_exceptions=False)
         if result.exit_code:
             raise RuntimeError(result.output)
-        return pd.read_csv(out), pd.read_csv(edges)
-
-
-def ours(past: np.ndarray, period: int, steps: int) -> Bands:
-    return run_command(past, period, steps)[0][["forecast", "lower", "upper"]].to_numpy().T
+        return pd.read_csv(out)[["forecast", "lower", "upper"]].to_numpy().T
 
 
 def timed(method: str, past: np.ndarray, period: int, steps: int) -> tuple[Bands, float]:
@@ -122,33 +118,6 @@ def accuracy(folder: Path, half: int, peer: Callable[..., Any]) -> pd.DataFrame:
     )
 
 
-def shared(runs: int = 40) -> pd.DataFrame:
-    """Independent series, whose one season is 5, 2 and 0.5 times their shocks' size.
-
-    The figures are the shares of runs with an edge above 0.5: by the command, by the estimator's
-    defaults, and by those defaults on the same shocks with no season, which is mere chance.
-    """
-    rows = []
-    for size, (period, length, memory), seed in itertools.product(
-        (2, 3), [(12, 144, 0.5), (12, 144, 1.0), (4, 80, 0.5)], range(runs)
-    ):
-        rng = np.random.default_rng([seed, period])
-        plain = rng.normal(size=(length, size))
-        for row in range(1, length):
-            plain[row] += memory * plain[row - 1]
-        season = rng.normal(size=period)
-        values = (
-            100 + plain + np.outer(np.resize(season / season.std(), length), [5, 2, 0.5][:size])
-        )
-        found = {"command": run_command(values, period, 1)[1]["probability"].max() > 0.5}
-        for name, series in (("estimator", values), ("no_season", plain)):
-            with warnings.catch_warnings(action="ignore"):
-                var = DropoutVAR(transform="diff" if memory == 1 else None).fit(series)
-            found[name] = not var.edges().empty
-        rows.append({"series": size, "period": period, "memory": memory, **found})
-    return pd.DataFrame(rows).groupby(["series", "period", "memory"]).mean()
-
-
 def conditions(systems: int = 20, count: int = 20_000) -> pd.DataFrame:
     """Conditional forecasts against statsmodels' Kalman smoother, in Monte Carlo errors.
 
@@ -185,7 +154,7 @@ def conditions(systems: int = 20, count: int = 20_000) -> pd.DataFrame:
 
 
 def main() -> None:
-    parts = ["development", "held_back", "shared", "conditions"]
+    parts = ["development", "held_back", "conditions"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
@@ -196,8 +165,7 @@ def main() -> None:
     peer = Memory(arguments.cache, verbose=0).cache(timed)
     for name in arguments.parts or parts:
         folder = arguments.data / "series"
-        made_up = {"shared": shared, "conditions": conditions}.get(name)
-        table = made_up() if made_up else accuracy(folder, parts.index(name), peer)
+        table = conditions() if name == "conditions" else accuracy(folder, parts.index(name), peer)
         print(name, table.round(3).to_string(), sep="\n", flush=True)
 
 

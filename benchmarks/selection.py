@@ -14,6 +14,7 @@ import pandas as pd
 import torch
 from sklearn.datasets import load_diabetes, load_iris, load_linnerud, load_wine
 from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
+from sklearn.preprocessing import scale
 
 import pyro_dropout
 from pyro_dropout import GLM, DropoutClassifier, DropoutRegressor, fit
@@ -182,6 +183,21 @@ def summaries(folder: Path, runs: int) -> None:
             *(w.message for w in said),
             sep="\n  ",
         )
+    genotypes = np.load(folder / "genetics" / "n3finemapping.npz")["X"].astype(float)
+    for panel in (2000, 500, 100):
+        held = []
+        for run in range(min(runs, 20)):
+            rng = np.random.default_rng(run)
+            X = genotypes[:, rng.integers(700) :][:, :300]
+            others = X[rng.integers(len(X), size=panel)]
+            X, others = (scale(rows[:, others.std(0) > 1e-9]) for rows in (X, others))
+            causes = rng.choice(X.shape[1], 2, replace=False)
+            y = X[:, causes] @ rng.uniform(6, 30, 2) / len(X) ** 0.5 + rng.normal(size=len(X))
+            with warnings.catch_warnings(action="ignore"):
+                z, corr = y @ X / len(X) ** 0.5, others.T @ others / panel
+                sets = pyro_dropout.select_from_summary(z, corr, 1e5).credible_sets()["members"]
+            held += [np.isin(causes, members).any() for members in sets]
+        print(f"A panel of {panel}: {sum(held)} of {len(held)} sets hold an effect", flush=True)
 
 
 def timing(folder: Path, runs: int) -> None:

@@ -43,13 +43,9 @@ def gaps(first: dict[str, Tensor], second: dict[str, Tensor]) -> Figures:
     return {"largest gap": float(gap.max()), "mean gap": float(gap.mean())}
 
 
-def against_fit(
-    make: Callable[[], Any], *data: Any, particles: int, start: Any = None
-) -> tuple[Posterior, Figures]:
-    """Given keep probabilities to `start` from, `fit` starts just where SVI does, and warms up."""
+def against_fit(make: Callable[[], Any], *data: Any, particles: int) -> tuple[Posterior, Figures]:
     model, other = make(), make()
-    guide, exact = (FORGuide(m, init_keep_prob=start or 0.5) for m in (model, other))
-    best = fit(other, exact, *data, warm_start=start is not None, warmup=1000 if start else 0)
+    guide, best = FORGuide(model), fit(other, FORGuide(other), *data)
     posterior, figures = train(model, guide, *data, particles=particles)
     # The fast path takes a layer's units for independent, and so undervalues a network of SVI's.
     drawn = Trace_ELBO(10_000, max_plate_nesting=1, vectorize_particles=True)
@@ -95,10 +91,11 @@ def network(seed: int, options: Any) -> Figures:
     x = torch.randn(300, 6)
     y = x[:, 0].abs() + torch.sin(2 * x[:, 1]) + 0.3 * torch.randn(300)
     data = x, (y - y.mean()) / y.std()
-    start = {"z": 0.9, "z_1": 0.95}  # SVI has no warm-up, and from 0.5 would collapse.
     posterior, figures = against_fit(
-        lambda: MLP(6, (8,), "normal"), *data, particles=options.particles, start=start
+        lambda: MLP(6, (8,), "normal"), *data, particles=options.particles
     )
+    keep = posterior.keep_prob()["z"]
+    figures["wrong inputs"] = int(((keep > 0.5) != (torch.arange(6) < 2)).sum())
     return figures | {"R²": 1 - float((posterior.predict(x) - data[1]).square().mean())}
 
 

@@ -1,10 +1,8 @@
 """DropoutVAR with its defaults, beside least squares, univariate AR, and tuned ridge and lasso.
 
     python -m benchmarks.var DATA [sparse quarterly monthly lorenz dream3 netsim]
-    python -m benchmarks.var DATA [sparse_auto quarterly_auto]
 
-DATA holds the folder series/. The last two parts choose seasons and transforms, as the command
-does. Times are CPU seconds.
+DATA holds the folder series/. Times are CPU seconds.
 """
 
 import argparse
@@ -41,7 +39,7 @@ def timed_peer(name: str, runs: Sequence[np.ndarray], lags: int) -> tuple[peers.
     return getattr(peers, name)(runs, lags), time.process_time() - start
 
 
-def timed_fit(series: Any, lags: int, **options: Any) -> tuple[DropoutVAR, float]:
+def timed_fit(series: Any, lags: int | str = "auto", **options: Any) -> tuple[DropoutVAR, float]:
     start = time.process_time()
     return DropoutVAR(lags, progress=False, **options).fit(series), time.process_time() - start
 
@@ -57,15 +55,14 @@ def graph_scores(
     lags: int,
     peer: Peer,
     names: Sequence[str],
-    **options: Any,
 ) -> tuple[DropoutVAR, dict[str, float]]:
-    var, seconds = timed_fit(runs, lags, **options)
+    var, seconds = timed_fit(runs, lags)
     others = {name: auroc(truth, peer(name, runs, lags)[0].strength) for name in names}
     return var, {"auroc": auroc(truth, var.edge_prob_), **others, "seconds": seconds}
 
 
 def false_share(var: DropoutVAR, truth: np.ndarray) -> float:
-    edges = var.edges()
+    edges = var.select(0.1)
     return float((truth[edges["target"], edges["source"]] == 0).sum() / max(len(edges), 1))
 
 
@@ -91,17 +88,17 @@ def simulate(coefs: np.ndarray, length: int, rng: np.random.Generator) -> np.nda
     return values[100:]
 
 
-def sparse(folder: Path, peer: Peer, **options: Any) -> Rows:
+def sparse(folder: Path, peer: Peer) -> Rows:
     """Six lags are offered where two are true. statsmodels' bands use the order that AIC picks."""
     lags, horizons = 6, (1, 6, 12)
-    known = lags + bool(options)  # A difference uses up a row.
+    known = lags + 1  # A difference uses up a row.
     for size, length in ((8, 300), (15, 300), (30, 300), (8, 100)):
         scores = []
         for seed in range(100, 100 + 160 // size):
             rng = np.random.default_rng([seed, size])
             coefs = sparse_system(size, rng)
             series, truth = simulate(coefs, length, rng), (coefs != 0).any(0)
-            var, score = graph_scores([series], truth, lags, peer, SELECTORS, **options)
+            var, score = graph_scores([series], truth, lags, peer, SELECTORS)
             classic = VAR(series).fit(max(VAR(series).select_order(lags).aic, 1))
             ours, theirs = [], []
             for _ in range(10):
@@ -130,46 +127,37 @@ def relative_errors(errors: dict[str, list[np.ndarray]]) -> dict[str, float]:
     return {name: (value / reference).mean() for name, value in squares.items()}
 
 
-def quarterly(folder: Path, peer: Peer, **options: Any) -> Rows:
+def quarterly(folder: Path, peer: Peer) -> Rows:
     """One-step forecasts of 1996 to 2019. Every method is refitted every two years."""
     table, lags = pd.read_csv(folder / "fred_qd_stationary.csv.gz", index_col="date"), 4
     sets = {"macro": MACRO}
     for seed in range(100, 103):
         sets[f"random_{seed}"] = np.random.default_rng(seed).choice(table.columns, 20, False)
     for name, columns in sets.items():
-        values = table[columns].to_numpy()
+        dated, values = table[columns], table[columns].to_numpy()
         errors: dict[str, list[np.ndarray]] = {m: [] for m in ("ours", "univariate", *SELECTORS)}
         inside = []
         for split in range(144, len(values), 8):
             x, y = peers.rows([values[split - lags : split + 8]], lags)
             for method in ("univariate", *SELECTORS):
                 errors[method].append(peer(method, [values[:split]], lags)[0].predict(x) - y)
-            var = timed_fit(values[:split], lags + bool(options), **options)[0]
+            var = timed_fit(dated[:split])[0]
             for row in range(split, split + 8):
-                forecast = var.forecast(1, values[:row], num_samples=1000)
-                lower, upper = forecast.interval(0.9)
-                errors["ours"].append(forecast.mean - values[row])
+                forecast = var.forecast(1, dated[:row], num_samples=1000)
+                lower, upper = map(np.asarray, forecast.interval(0.9))
+                errors["ours"].append(forecast.mean.to_numpy() - values[row])
                 inside.append((lower <= values[row]) & (values[row] <= upper))
         yield {"set": name, **relative_errors(errors), "cover": np.mean(inside)}
 
 
-def sparse_auto(folder: Path, peer: Peer) -> Rows:
-    return sparse(folder, peer, transform="auto")
-
-
-def quarterly_auto(folder: Path, peer: Peer) -> Rows:
-    """With the command's five lags. Every history starts where the fitted rows did."""
-    warnings.filterwarnings("ignore", "history has no dates")
-    return quarterly(folder, peer, seasonal=4, transform="auto")
-
-
 def monthly(folder: Path, peer: Peer) -> Rows:
     """One fit on 1960 to 2014, and one-step forecasts of the next five years. Run it alone."""
-    values = pd.read_csv(folder / "fred_md_stationary.csv.gz", index_col="date").to_numpy()
+    dated = pd.read_csv(folder / "fred_md_stationary.csv.gz", index_col="date")
+    values = dated.to_numpy()
     lags, split = 12, len(values) - 60
-    var, seconds = timed_fit(values[:split], lags)
+    var, seconds = timed_fit(dated[:split])
     start = time.process_time()
-    lower, upper = var.forecast(12).interval(0.9)
+    lower, upper = map(np.asarray, var.forecast(12).interval(0.9))
     future = values[split : split + 12]
     yield {
         "fit_seconds": seconds,
@@ -177,11 +165,13 @@ def monthly(folder: Path, peer: Peer) -> Rows:
         "peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
         "cover_next_year": ((lower <= future) & (future <= upper)).mean(),
         "converged": var.converged_,
-        "edges": len(var.edges()),
+        "lags": len(var.coefs_),
+        "selected": len(var.select(0.1)),
         "unstable_share": var.unstable_share_,
     }
     x, y = peers.rows([values[split - lags :]], lags)
-    errors, times = {"ours": [x @ np.hstack(var.coefs_).T + var.intercept_ - y]}, {}
+    ours = [var.forecast(1, dated[:row]).mean for row in range(split, len(values))]
+    errors, times = {"ours": [np.vstack(ours) - y]}, {}
     for method in ("univariate", "ridge"):
         fitted, times[f"{method}_seconds"] = peer(method, [values[:split]], lags)
         errors[method] = [fitted.predict(x) - y]
@@ -234,7 +224,7 @@ def netsim(folder: Path, peer: Peer) -> Rows:
 
 
 def main() -> None:
-    every = monthly, sparse, quarterly, lorenz, dream3, netsim, sparse_auto, quarterly_auto
+    every = monthly, sparse, quarterly, lorenz, dream3, netsim
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -243,7 +233,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"no such part: {', '.join(sorted(unknown))}")
-    warnings.filterwarnings("ignore", ".*posterior draws are unstable")
+    warnings.simplefilter("ignore", UserWarning)
     peer = Memory(arguments.cache, verbose=0).cache(timed_peer)
     for name in arguments.parts or parts:
         for row in parts[name](arguments.data / "series", peer):

@@ -17,16 +17,16 @@ from typing import Any
 from benchmarks.speed.measuring import Row, print_table, run_job
 
 SIZES = [(2000, 1000), (20_000, 1000), (200_000, 1000), (2000, 10_000), (2000, 100_000)]
-GUIDES = ("for", "ensemble")
 
 #: Each table's jobs: a function, as module.name, and its arguments.
 TABLES: dict[str, list[tuple[str, dict[str, Any]]]] = {
     "paper": [("dense.paper", {"against": peers}) for peers in ("adelie", "others")],
-    "evaluation": [("dense.evaluation", {})],
+    "small": [("default.small", {})],
+    "long": [("default.long", {"n_rows": n_rows}) for n_rows in (10_000, 100_000, 1_000_000)],
+    "cores": [("default.long", {"n_rows": 100_000, "threads": count}) for count in (1, 2)],
+    "start": [("default.start", {})],
     "growth": [
-        ("dense.size", {"n_rows": n_rows, "n_columns": n_columns, "guide": guide})
-        for guide in GUIDES
-        for n_rows, n_columns in SIZES
+        ("dense.size", {"n_rows": n_rows, "n_columns": n_columns}) for n_rows, n_columns in SIZES
     ],
     "classes": [
         *(
@@ -40,27 +40,17 @@ TABLES: dict[str, list[tuple[str, dict[str, Any]]]] = {
         for n, p, draws in [(200_000, 20, 300), (200, 20_000, 1000)]
     ],
     "intervals": [("cliffs.intervals", {})],
-    "sparse": [
-        ("sparse.sparse", {"method": method})
-        for method in ('guide="for"', "default", "liblinear lasso")
-    ],
+    "sparse": [("sparse.sparse", {"method": method}) for method in ("default", "liblinear lasso")],
     "streaming": [
-        *(
-            ("files.streamed", {"n_rows": 100_000, "source": source, "guide": "for"})
-            for source in ("memory", "npy", "parquet")
-        ),
-        (
-            "files.streamed",
-            {"n_rows": 100_000, "source": "npy", "guide": "for", "batch_size": 2000},
-        ),
-        *(
-            ("files.streamed", {"n_rows": 100_000, "source": source, "guide": "ensemble"})
-            for source in ("memory", "npy")
-        ),
-        ("files.streamed", {"n_rows": 2_000_000, "source": "npy", "guide": "for"}),
+        ("files.streamed", {"n_rows": n_rows, "source": source})
+        for n_rows, source in [
+            (100_000, "memory"),
+            (100_000, "npy"),
+            (100_000, "parquet"),
+            (2_000_000, "npy"),
+        ]
     ],
     "workers": [("workers.workers", {})],
-    "choices": [("choices.choices", {})],
     "network": [("dense.network", {})],
 }
 

@@ -1,4 +1,4 @@
-"""Tables in memory: the paper's task, one evaluation, growth with size, and networks."""
+"""Tables in memory: the paper's task, growth with size, and networks."""
 
 import statistics
 import warnings
@@ -7,18 +7,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pyro
-import torch
 from sklearn.datasets import make_friedman1
 
 from benchmarks.networks_peer import GridMCDropout
 from benchmarks.speed import peers
 from benchmarks.speed.measuring import Row, held_out_loss, measure, megabytes
-from pyro_dropout import GLM, DropoutClassifier, DropoutRegressor
-from pyro_dropout._variational.problem import Problem
-from pyro_dropout._variational.rows import Rows
+from pyro_dropout import DropoutClassifier, DropoutRegressor
 from pyro_dropout.datasets import make_maeda
-from pyro_dropout.guides import FORGuide
 
 GUIDES = {'guide="for"': "for", "default": "ensemble"}
 
@@ -59,39 +54,14 @@ def paper(repeats: int, against: str) -> Iterator[Row]:
         yield {"against": against, "method": name, **medians, "log-loss": loss}
 
 
-def evaluation(repeats: int) -> Iterator[Row]:
-    """The bound and its gradient at 20,000 x 1,000, and the four products that they need."""
-    values, y, _ = make_maeda(20_000)
-    for dtype in (torch.float32, torch.float64):
-        x = torch.from_numpy(values).to(dtype)
-        squares, weights, slopes = x * x, x[:1].clone(), x[:, :1].T.clone()
-
-        def products(x: Any = x, squares: Any = squares, w: Any = weights, r: Any = slopes) -> Any:
-            return w @ x.T, w @ squares.T, r @ x, r @ squares
-
-        for likelihood in ("bernoulli", "normal"):
-            model = GLM(1000, likelihood).double()
-            problem = Problem(model, FORGuide(model), Rows(model.prepare(x, y)), "fast")
-            problem.restart()
-            with pyro.validation_enabled(False):  # As in `fit`.
-                measure(problem.evaluate, 3)
-                turns = [
-                    [measure(work, 4).seconds for work in (products, problem.evaluate)]
-                    for _ in range(repeats)
-                ]
-            floor, taken = 1000 * np.median(turns, axis=0)
-            times = {"products, ms": floor, "evaluation, ms": taken, "ratio": taken / floor}
-            yield {"x": str(dtype).removeprefix("torch."), "likelihood": likelihood, **times}
-
-
-def size(repeats: int, n_rows: int, n_columns: int, guide: str) -> Iterator[Row]:
+def size(repeats: int, n_rows: int, n_columns: int) -> Iterator[Row]:
     """One size of the paper's task. Memory counts from before the data were made."""
-    warm_up(partial(ours, guide))
+    warm_up(partial(ours, "ensemble"))
     before = megabytes("VmRSS")
     x, y, _ = make_maeda(n_rows, n_features=n_columns)
-    run = measure(partial(ours, guide, x, y), repeats if x.size < 10**8 else 1)
+    run = measure(partial(ours, "ensemble", x, y), repeats if x.size < 10**8 else 1)
     loss = held_out_loss(run.result, *make_maeda(5000, n_features=n_columns, seed=1)[:2])
-    row = run.row(guide=guide, rows=n_rows, columns=n_columns, steps=run.result.n_iter_)
+    row = run.row(rows=n_rows, columns=n_columns, steps=run.result.n_iter_)
     yield {**row, "added MB": run.peak_mb - before, "log-loss": loss}
 
 

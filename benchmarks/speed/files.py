@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -44,16 +43,16 @@ def write(path: Path, n_rows: int) -> np.ndarray:
     return np.concatenate(labels)
 
 
-def streamed(repeats: int, n_rows: int, source: str, guide: str, **options: Any) -> Iterator[Row]:
+def streamed(repeats: int, n_rows: int, source: str) -> Iterator[Row]:
     """Fit from "npy", "parquet" or "memory". The file goes in the system's temporary folder."""
-    warm_up(partial(ours, guide))
+    warm_up(partial(ours, "ensemble"))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "x.parquet" if source == "parquet" else "x.npy")
         y = write(path, n_rows)
         x = np.load(path) if source == "memory" else Stream(path)
         with private_memory() as samples:
-            run = measure(partial(ours, guide, x, y, **options))
-        row = run.row(source=source, GB=path.stat().st_size / 1e9, guide=guide, **options)
+            run = measure(partial(ours, "ensemble", x, y))
+        row = run.row(source=source, GB=path.stat().st_size / 1e9)
     del row["peak MB"]
     test, labels, _ = make_maeda(20_000, seed=0)
     if source == "parquet":

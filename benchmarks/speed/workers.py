@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,11 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
+from benchmarks.curves import bent
 from benchmarks.speed.dense import ours, warm_up
 from benchmarks.speed.files import write
 from benchmarks.speed.measuring import Row, measure
-from pyro_dropout import GLM, Stream, fit
-from pyro_dropout.guides import FORGuide
+from pyro_dropout import DropoutRegressor, Stream
 
 N_ROWS = 200_000
 
@@ -53,25 +54,21 @@ def _launch(count: int, folder: Path, repeats: int) -> dict[str, Any]:
 
 def _work(folder: Path, repeats: int) -> None:
     path, y = folder / "x.npy", np.load(folder / "y.npy")
-    x = np.load(path)
 
-    def model(x: Any, y: Any) -> Any:
-        glm = GLM(x.shape[1]).double()
-        return fit(glm, FORGuide(glm), x, y, distributed=True, progress=False).keep_prob()["z"]
-
+    curved, target = bent(N_ROWS, 20)
+    target += abs(curved[:, 1]) * np.random.default_rng(1).normal(size=N_ROWS)
+    regressor = DropoutRegressor(distributed=True)
     works = {
-        "fit(), in memory": lambda: model(x, y),
-        'guide="for", streamed': lambda: ours("for", Stream(path), y, distributed=True).keep_prob_,
-        'guide="for", in memory': lambda: ours("for", x, y, distributed=True).keep_prob_,
+        "streamed": lambda: ours("ensemble", Stream(path), y, distributed=True).keep_prob_,
+        "curves and uneven noise": lambda: regressor.fit(curved, target).keep_prob_,
     }
-    warm_up(model)
+    warm_up(partial(ours, "ensemble"))
+    dist.init_process_group("gloo")
     results = {}
     for name, work in works.items():
         dist.barrier()
         run = measure(work, repeats)
         results[name] = run.seconds, run.result.tolist()
-    message = torch.zeros(3 * x.shape[1] + 4, dtype=torch.float64)  # The loss and its gradient.
-    results["one all-reduce"] = measure(lambda: dist.all_reduce(message), 200).seconds, [0]
     if dist.get_rank() == 0:
         (folder / "result.json").write_text(json.dumps(results))
 
