@@ -133,6 +133,24 @@ class Gaussian:
             mean -= root @ mean[span] @ lost[-1]
         self._lost = np.concatenate([self._lost, lost], axis=1)
 
+    def doubtful(self, count: int, least: float) -> np.ndarray:
+        """Return what the `weights` lose if those of the first so many are zero whose squared
+        z-score is under `least`. The weakest goes first, and the rest make up for it."""
+        lost = np.zeros_like(self.mean)
+        for k, root in enumerate(self.root):
+            mean, whole = self.mean[k, :count].copy(), root[:, :count].T @ root[:, :count]
+            cov, is_out = whole.copy(), np.zeros(count, dtype=bool)
+            for _ in range(count):
+                squares = np.where(is_out, np.inf, mean**2 / cov.diagonal().clip(min=1e-300))
+                if squares[j := squares.argmin()] > least:
+                    break
+                by, is_out[j] = cov[j] / cov[j, j], True
+                mean, cov = mean - mean[j] * by, cov - np.outer(by, cov[j])
+            out = np.flatnonzero(is_out)
+            half = inverse_root(whole[np.ix_(out, out)], 1e-14 * self.variance[out])
+            lost[k] = root[:, out] @ (half @ self.mean[k, out] @ half) @ root
+        return np.vstack([lost.T, self.quadratic.intercepts(lost.T) - self.quadratic.level])
+
     def _cov(self, k: int, rows: slice, columns: slice) -> np.ndarray:
         root, lost = self.root[k, rows.start :], self._lost[k]
         return root[:, rows].T @ root[:, columns] - lost[:, rows].T @ lost[:, columns]

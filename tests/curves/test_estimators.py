@@ -273,3 +273,12 @@ def test_the_curve_of_a_date_is_told_in_dates(rng):
     model = DropoutRegressor(effects="curves").fit(X, rng.normal(days.clip(max=440) / 100, 0.1))
     (shape,) = likely_shapes(model._fit_record, X, 0.9)
     assert re.fullmatch(r"rises until about 2021-0[2-4]-\d\d, then levels off", shape["words"])
+
+
+@pytest.mark.parametrize("is_coded", [False, True])
+def test_a_number_bends_beside_hundreds_of_levels(is_coded, rng):
+    X = pd.DataFrame(rng.integers(8, size=(500, 32))).add_prefix("kind").astype("category")
+    X = (pd.get_dummies(X) if is_coded else X).assign(area=rng.normal(size=500))
+    model = DropoutRegressor().fit(X, X["area"] ** 2 + rng.normal(size=500))
+    assert model.structure_["columns"][0] == ["area"]
+    assert np.corrcoef(model.predict(X), X["area"] ** 2)[0, 1] > 0.95

@@ -141,6 +141,28 @@ def test_a_sorted_table_loses_nothing(by, rng):
     assert any("sorted by the target" in text for text in model.notices_) == (by != ["x1"])
 
 
+@pytest.mark.parametrize("by", [["any"], ["any", "x4"], ["third"], ["proxy"], ["group", "half"]])
+def test_a_table_that_is_roughly_in_the_order_of_y_loses_nothing(by, rng):
+    X = pd.DataFrame(rng.normal(size=(600, 5))).add_prefix("x")
+    X["group"] = rng.integers(4, size=600)
+    y = 0.5 * X["x0"] + 0.4 * X["x1"] + rng.normal(size=600)
+    y = y.clip(lower=0) if "any" in by else y
+    keys = {"any": y > 0, "half": y > 0, "third": y.rank() // 200, "proxy": y + rng.random(600)}
+    order = X.assign(**keys).sort_values(by, kind="stable").index
+    model = DropoutRegressor().fit(X.loc[order], y[order])
+    assert model.keep_prob_[:2].min() > 0.95
+    assert "drift" not in parts(model)
+
+
+def test_clusters_and_an_undated_drift_fit_beside_words(rng):
+    X = pd.DataFrame(1.0 * (rng.random((500, 210)) < 0.2)).add_prefix("word")
+    codes = rng.integers(30, size=500)
+    y = X["word0"] + rng.normal(size=30)[codes] + 2 * wandering(rng, 500) + rng.normal(size=500)
+    model = DropoutRegressor(random_effects=["shop"]).fit(X.assign(shop=codes), y)
+    assert {"clusters", "drift"} <= {*parts(model)}
+    assert "word0" in model.select()
+
+
 def test_a_fit_that_cannot_drift_says_that_the_rows_do(rng):
     X, y = dated(rng)
     with pytest.warns(UserWarning, match="drift along the rows, which a fit to a Stream cannot"):

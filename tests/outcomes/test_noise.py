@@ -72,6 +72,19 @@ def test_a_skewed_amount_keeps_its_mean_and_is_never_negative(rng, tmp_path):
     )
 
 
+@pytest.mark.parametrize("kind", ["censored", "hurdle"])
+def test_an_amount_that_is_mostly_zero_keeps_its_total_and_the_error_rate(kind):
+    rng, chosen = np.random.default_rng(0), []
+    for _ in range(12):
+        X = rng.normal(size=(600, 12))
+        wish = 0.5 * X[:, 0] + 0.3 * X[:, 1] + rng.normal(size=600) - 0.6
+        y = wish.clip(min=0) if kind == "censored" else (wish > 0) * rng.lognormal(size=600)
+        chosen += (model := DropoutRegressor().fit(X, y)).select(0.1)
+        assert_allclose(model.predict(X).sum(), y.sum(), rtol=0.1)
+    assert chosen.count(0) == 12
+    assert np.mean(np.array(chosen) > 1) <= 0.15
+
+
 def test_rare_flags_are_seldom_selected_for_a_skewed_noise():
     rng, false = np.random.default_rng(0), 0
     for _ in range(4):

@@ -40,6 +40,19 @@ def test_products_of_columns_do_not_depend_on_their_storage(rng, order, dtype):
     assert (design.values.numpy() == x).all()
 
 
+def test_doubtful_weights_leave_as_in_a_fit_without_them(rng):
+    x = rng.normal(size=(200, 6))
+    x[:, 1] = x[:, 0] + 1e-3 * rng.normal(size=200)  # Each makes the other doubtful.
+    y, none = x[:, 0] + x[:, 2] + rng.normal(size=200), (np.zeros(1), np.zeros((1, 6)), 0, 0)
+    gaussian = Gaussian(Quadratic((x.T @ x)[None], (y @ x)[None], *none), np.ones(6))
+    left = (gaussian.weights - gaussian.doubtful(5, 9))[:-1, 0]
+    kept = abs(left) > 1e-6
+    assert kept.tolist()[2:] == [True, False, False, True]
+    assert kept[:2].sum() == 1
+    expected = np.linalg.solve(x[:, kept].T @ x[:, kept] + np.eye(3), y @ x[:, kept])
+    assert_allclose(left[kept], expected, rtol=1e-6)
+
+
 def test_bayes_factors_after_drops_are_ratios_of_marginal_likelihoods(rng):
     x, y, variance = rng.normal(size=(20, 9)), rng.normal(size=20), rng.random(9)
     none = np.zeros(1), np.zeros((1, 9)), np.zeros(1), np.zeros(1)

@@ -91,7 +91,7 @@ class Search:
         self.active: dict[Part, np.ndarray] = {}
         #: The evidence on the residuals with which a part last came in.
         self.tried: dict[Part, float] = {}
-        #: Whether a part's evidence is set against the noise in its own rows.
+        #: Whether a part's evidence is set wholly against the noise in its own rows.
         self.is_wary = False
         self._var: Any = None
         self.columns = Columns(sample)
@@ -180,6 +180,11 @@ class Search:
             self._var = np.column_stack([np.einsum("an,an->n", own, own) for own in spreads])
         leverage = now.curvature * (self._var + now.has_bias / now.curvature.sum(0))
         return leverage.clip(max=0.99 if count >= len(self._values) else 0.9)
+
+    def doubtful(self) -> np.ndarray:
+        """Return the part of the predictor that comes from lines which may be chance."""
+        lost = self.gaussian.doubtful(count := len(self.lines), 2 * np.log(10 * count + 1))
+        return (lost[:-1].T.astype(self._values.dtype) @ self._values).T + lost[-1]
 
     @property
     def error_var(self) -> float:
@@ -373,13 +378,19 @@ class Search:
         return max(dropped, default=0) > _MUCH
 
     def _noise(self) -> np.ndarray:
-        """Return each row's squared error when it is left out, over the average."""
+        """Return each row's squared error when it is left out, over the average.
+
+        Errors may also be shapes that are still missing, the more so the less of y they make up.
+        So until the search `is_wary`, their unevenness counts by that share.
+        """
         now, weight = self.expansion, self.expansion.outcome.weight
-        if not (self.is_wary and self.active):
+        if not (self.active and (self.is_wary or now.outcome.is_additive)):
             return np.ones_like(weight)
         left = 1 - self.leverage() / weight.clip(min=1)[:, None]
         squares = ((self.slope / left) ** 2 / now.curvature).mean(1) + 1e-12
-        return squares / squares.mean()
+        signal = (now.curvature.mean(0) * self.point.mean.var(0)).mean()
+        share = 1 if self.is_wary else squares.mean() / (squares.mean() + signal)
+        return 1 + share * (squares / squares.mean() - 1)
 
     def _weigh(self, part: Part, noise: np.ndarray) -> float:
         """Set a part's evidence, and return its whole log Bayes factor.

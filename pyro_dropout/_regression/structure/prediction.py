@@ -1,9 +1,10 @@
-"""The predictions of a fit with shapes and uneven noise, or with a drift along undated rows.
+"""The predictions of a fit whose rows count unequally, or with a drift along undated rows.
 
 Such a fit gives up the noisy rows to fit the quiet ones, and leaves slow changes to the drift. That
 is right for telling which inputs matter. But curves and pairs are only roughly the truth, and it
-then loses in squared error; and a new row's place in the drift is unknown, save by its inputs. So
-the inputs that matter predict by plain least squares.
+then loses in squared error; where the quiet rows' noise has a tail, it misses their mean; and a new
+row's place in the drift is unknown, save by its inputs. So the inputs that matter predict by plain
+least squares.
 """
 
 import copy

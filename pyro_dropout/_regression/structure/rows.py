@@ -88,8 +88,10 @@ class Rows:
         if not (self.varies or self.is_quasi or self.most_dispersion > 1.01):
             return False
         now, leverage, before = search.expansion, search.leverage(), self.learned
-        self.pull, mean = _pull(search.slope, now.curvature, leverage), search.point.mean
-        self.learned = self._learn(mean, leverage, search.slope, now.curvature, self.is_final)
+        mean, known = search.point.mean, (leverage, search.slope, now.curvature)
+        chance = search.doubtful() if self.varies and self.is_final else 0.0
+        self.pull = _pull(search.slope, now.curvature, leverage) + chance
+        self.learned = self._learn(mean, *known, self.is_final, chance)
         if not (before or self.learned):
             return False
         size = self.learned.size
@@ -143,9 +145,19 @@ class Rows:
         return size, size.of(signs.column, known[2]) if size else 1.0
 
     def _learn(
-        self, mean: Any, leverage: Any, slope: Any, curvature: Any, is_final: bool
+        self,
+        mean: Any,
+        leverage: Any,
+        slope: Any,
+        curvature: Any,
+        is_final: bool,
+        chance: Any = 0.0,
     ) -> Learned:
-        """Unless it `is_final`, only gross outliers are dealt with."""
+        """Unless it `is_final`, only gross outliers are dealt with.
+
+        The size goes without the part of the mean that may be `chance`. Else the rows that a
+        useless line makes look quiet would count the most, and so confirm it.
+        """
         signs, left = self.signs, 1 - leverage
         none = Learned(dispersion=self._dispersion(leverage, slope, curvature))
         if self.is_quasi:
@@ -155,10 +167,9 @@ class Rows:
         if not self.varies or is_few or np.median(abs(errors)) < MIN_SCALE / 10:
             return none
         # The size goes by what the other rows predict, which a row's own error does not move.
-        others = mean - _pull(slope, curvature, leverage)
-        size, factor = (
-            self._size(errors / left**0.5, others, signs, weight) if is_final else (None, 1.0)
-        )
+        others = mean - _pull(slope, curvature, leverage) - chance
+        apart = errors / left**0.5 + chance
+        size, factor = self._size(apart, others, signs, weight) if is_final else (None, 1.0)
         errors, learned = errors / factor, none._replace(size=size)
         if not self.has_form:
             return learned

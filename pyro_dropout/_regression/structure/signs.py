@@ -8,7 +8,7 @@ import numpy as np
 import scipy.fft
 import scipy.ndimage
 import scipy.sparse
-from scipy import special
+from scipy import special, stats
 
 from pyro_dropout._data.cells import MOST_DISTINCT, are_many
 from pyro_dropout._data.design import as_tensor
@@ -31,6 +31,9 @@ _WAVES, _WAVY_CELLS, _CROSSING = 16, 1_000_000, 1e9
 
 #: Partitions have at least so many clusters. So many of them are tested, and so many slopes.
 FEWEST_CLUSTERS, _MOST_PARTITIONS, _MOST_SLOPES = 8, 100, 20
+
+#: A row's neighbours: the next ones, and some on either side.
+_NEAR = [1, 0, 1], [1] * 8 + [0] + [1] * 8
 
 
 @dataclass
@@ -182,7 +185,10 @@ class Signs:
         changes = np.diff(self.values[order], axis=0) != 0
         changes = changes[:, changes.mean(0) < 0.5]
         for own in y[order].T[np.ptp(y, axis=0) > 0]:
-            steps, shares = np.diff(own), np.unique(own, return_counts=True)[1] / len(own)
+            levels, counts = np.unique(own, return_counts=True)
+            steps, shares = np.diff(own), counts / len(own)
+            if shares.max() > 0.1 and np.diff(own == levels[shares.argmax()]).sum() == 1:
+                return True  # Such as all the zeros, before or after the rest.
             against = min(steps > 0, steps < 0, key=np.count_nonzero)
             by_chance = len(steps) * (1 - shares @ shares) / 2
             if against.sum() < max(0.3 * np.count_nonzero(steps), 0.1 * by_chance):
@@ -191,7 +197,7 @@ class Signs:
                 (changes[way].mean(0) > 0.98).any() for way in (steps > 0, steps < 0) if way.any()
             ):
                 return True
-        return False
+        return _are_arranged(y[order], self.values[order, :_MOST_SLOPES])
 
     def slow_inputs(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the inputs that the rows are sorted or grouped by, and those that wander."""
@@ -204,6 +210,29 @@ class Signs:
             2 * (ups + downs) < (by_chance != 0).sum(0)
         )
         return self.inputs[is_key], self.inputs[steps.var(0) < 0.6 * self.values.var(0)]
+
+
+def _are_arranged(y: np.ndarray, values: np.ndarray) -> bool:
+    """Whether y has roughly set the rows' order, as when they are filed by its grade.
+
+    Its inputs then go with the neighbours' y, but only through the row's own. In time, an input
+    that goes with a drifting y wanders by itself.
+    """
+    is_key = (np.diff(values, axis=0) != 0).mean(0) < 0.1
+    ranks, keys = stats.rankdata(y, axis=0), np.column_stack([values[:, is_key], np.ones(len(y))])
+
+    def beside(own: np.ndarray) -> np.ndarray:
+        return np.column_stack([scipy.ndimage.convolve1d(own, w, 0, mode="mirror") for w in _NEAR])
+
+    def nats(x: np.ndarray, known: np.ndarray, more: np.ndarray) -> float:
+        fits = (own @ np.linalg.lstsq(own, x)[0] for own in (known, np.hstack([known, more])))
+        before, after = (((x - fit) ** 2).mean() + 1e-9 for fit in fits)
+        return (len(x) * np.log(before / after) - more.shape[1]) / 2
+
+    near, own = beside(ranks), np.hstack([keys, y, ranks])
+    least = np.log(values.shape[1] / LEVEL / 10)
+    gains = [(gain, x) for x in values.T[~is_key] if (gain := nats(x, keys, near)) > least]
+    return sum(gain - 3 * nats(x, own, np.hstack([near, beside(x)])) for gain, x in gains) > 0
 
 
 def _likeness(z: Any, slope: np.ndarray) -> float:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from pyro_dropout._data.design import as_tensor
 from pyro_dropout._encoding.encoder import room_for_shapes
-from pyro_dropout._encoding.encoding import Encoding
+from pyro_dropout._encoding.encoding import ALWAYS, Encoding
 from pyro_dropout._encoding.task import Task
 from pyro_dropout._gaussian.expansion import array
 from pyro_dropout._gaussian.sampler import settled
@@ -34,13 +34,19 @@ _FIRST_REVISIONS, _LAST_REVISIONS = 8, 3
 #: Lines that cancel make a bend of their own. A curve beside them needs these log-odds.
 _BESIDE_LINES = 3.0
 
-#: A table of this many terms, which are mostly zero, gets no shapes unasked.
+#: Inputs that are mostly zero are words if there are more than these, and get no shapes unasked.
 _MOST_WORDS = 200
+
+
+def _words(encoding: Encoding) -> np.ndarray:
+    terms, plain = encoding.columns.terms, encoding.plain
+    inputs = terms.input[plain.index[plain.mostly_zero & (terms.kinds()[plain.index] == "number")]]
+    return inputs if len(inputs) > _MOST_WORDS else inputs[:0]
 
 
 def room_unasked(encoding: Encoding, task: Task) -> int:
     """Return how many columns "auto" may give to shapes."""
-    are_words = task.mostly_zero and len(encoding.used) > _MOST_WORDS
+    are_words = len(_words(encoding)) == np.count_nonzero(encoding.input_mask >= ALWAYS)
     return 0 if are_words else room_for_shapes(encoding, task)
 
 
@@ -131,7 +137,8 @@ class Study:
         sample, with_pairs = Sample.empty(self.signs.weight), self.effects != "curves"
         if self.room:
             # The drift is the curve of the time.
-            straight = [clock.column] * (self.effects == "auto") if clock else []
+            times = [clock.column] if clock and clock.column is not None else []
+            straight = [*times, *_words(self.encoding)] if self.effects == "auto" else []
             sample = sample_for(self.encoding, self.task, blocks.keep_prob, rows, straight)
         narrow = self.expansion.narrowed(lines, self.expansion.weights, rows)
         inputs = np.append(self.encoding.columns.terms.input[self.encoding.plain.index], -1)[lines]
@@ -153,8 +160,8 @@ class Study:
         if self.dependence.has_drift:
             self.predicts_plainly = self.dependence.is_timeless
         else:
-            is_bent = any(part.log_odds > 0 for part in search.active)
-            self.predicts_plainly = is_bent and self.rows.learned.is_uneven
+            is_bent, noise = any(part.log_odds > 0 for part in search.active), self.rows.learned
+            self.predicts_plainly = bool(noise.is_uneven if is_bent else noise.size and noise.form)
         for place in np.flatnonzero(cancels[sample.inputs]).tolist():
             if (curve := search.parts.get((place,))) and curve.log_odds < _BESIDE_LINES:
                 curve.evidence = -np.inf
