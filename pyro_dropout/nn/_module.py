@@ -231,7 +231,7 @@ class MaskedModule(ParamModule):
         lr : float, optional
             The step size of the network's own parameters: 0.002, or less if rows are few.
         progress : bool, optional
-            Whether to show a bar. By default one shows on a terminal.
+            Whether to show a line of progress. By default a terminal gets one after two seconds.
         """
         lr = START_LR * self._say**0.5 if lr is None else lr
         inputs, y = train(self, loader, loss, epochs, lr, progress)

@@ -13,10 +13,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from tqdm.auto import tqdm
 
 from pyro_dropout._core.checks import check_count
 from pyro_dropout._core.notices import warn
+from pyro_dropout._core.progress import advance, shown
 from pyro_dropout._core.runtime import isolated
 from pyro_dropout._variational.adam import BETAS, MAX_LOGIT, cosine
 from pyro_dropout.nn._nests import Inputs, apply, as_inputs, map_tensors
@@ -52,7 +52,7 @@ def calibrate(masked: Any, loader: Any, reloadable: bool, progress: bool | None)
 
     length, budget = _length(loader), None
     steps = length * math.ceil(CALIBRATION_STEPS / length)
-    with isolated(0), torch.inference_mode(False), _bar("Calibrating", steps, progress) as bar:
+    with isolated(0), torch.inference_mode(False), shown("Calibrating", progress):
         for step, batch in _batches(loader, steps // length):
             inputs = _split(batch, masked, needs_y=False)[0]
             budget = budget or masked._plan(inputs, torch.ones_like(masked._keep()), reloadable)
@@ -60,7 +60,7 @@ def calibrate(masked: Any, loader: Any, reloadable: bool, progress: bool | None)
             output = apply(partial(masked._run, mask, "mean"), inputs)
             (slope,) = torch.autograd.grad(_checked(made_up_loss(output), step), mask)
             budget.step(slope, (step + 1) / steps)
-            bar.update()
+            advance(f"step {step + 1:,} of {steps:,}")
     masked._settle(budget.mask)  # type: ignore[union-attr]
 
 
@@ -86,7 +86,7 @@ def train(
     adam = torch.optim.Adam(groups, betas=BETAS, fused=fused)
     steps, rows, budget = epochs * length, 0, None
     masked.train()
-    with torch.inference_mode(False), _bar("Fitting", steps, progress) as bar:
+    with torch.inference_mode(False), shown("Fitting", progress):
         for step, batch in _batches(loader, epochs):
             inputs, y = _split(batch, masked)
             sizes = _step_sizes(step, steps, lr, masked._chooses, masked._say**0.5)
@@ -116,15 +116,9 @@ def train(
                     f"n_rows is {masked.n_rows:,}, but the loader gave {rows:,} rows in an epoch. "
                     "It sets the weight of the penalty, and should be the size of the training set."
                 )
-            bar.set_postfix_str(f"loss {misfit.item():.4g}", refresh=False)
-            bar.update()
+            advance(f"step {step + 1:,} of {steps:,}, loss {misfit.item():.4g}")
     adam.zero_grad()
     return inputs, y
-
-
-def _bar(title: str, steps: int, progress: bool | None) -> Any:
-    disable = None if progress is None else not progress
-    return tqdm(total=steps, desc=title, unit=" steps", disable=disable, leave=False)
 
 
 def _batches(loader: Any, epochs: int) -> Iterator[tuple[int, Any]]:
