@@ -1,9 +1,10 @@
 """Pretrained networks cut to a budget, beside Torch-Pruning's magnitude and Taylor importance.
 
-    python -m benchmarks.pretrained DATA [--work half third minilm ...] [--validate]
+    python -m benchmarks.pretrained DATA [--work half third minilm ...] [--validate] [--untuned]
 
 DATA holds text/sst2_train.tsv.xz and text/sst2_dev.tsv.xz. The models are downloaded by name.
-``--validate`` scores held-out training sentences in place of the development set.
+``--validate`` scores held-out training sentences in place of the development set, and
+``--untuned`` leaves out the training.
 """
 
 import argparse
@@ -116,7 +117,7 @@ def distilbert(
     """At a half nothing is trained. Below that, each method takes one epoch."""
     net = hf.AutoModelForSequenceClassification.from_pretrained(SST2)
     rows, tests = batches(long(train), SST2, 8), batches(test, SST2, 32)
-    loader = batches(train, SST2, 32) if budget < 0.5 else []
+    loader = batches(train, SST2, 32) if budget < 0.5 and not options.untuned else []
     for method in options.methods:
         torch.manual_seed(0)
         if method == "whole":
@@ -138,7 +139,8 @@ def distilbert(
                 with tempfile.TemporaryDirectory() as folder:
                     small.save_pretrained(folder)
                     small = copy.deepcopy(type(net).from_pretrained(folder))
-            yield {"method": method, "takes": seconds, **score(small, net, tests)}
+            result = {"method": method, "layers": small.config.n_layers, "takes": seconds}
+            yield result | score(small, net, tests)
             if loader:
                 seconds = timed(partial(masked.fit, loader, misfit, epochs=1))[1]
                 small = masked.pruned(unlabelled(rows[0]), reloadable=reloadable)
@@ -231,6 +233,7 @@ def main() -> None:
     parser.add_argument("--work", nargs="+", choices=budgets | others, default=budgets | others)
     parser.add_argument("--methods", nargs="+", choices=methods, default=methods)
     parser.add_argument("--validate", action="store_true")
+    parser.add_argument("--untuned", action="store_true")
     options = parser.parse_args()
     torch.set_num_threads(1)
     torch.manual_seed(0)

@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 from pyro_dropout.nn._copying import put, twin
 from pyro_dropout.nn._groups import Axis, Group
@@ -45,6 +45,8 @@ class NarrowAttention(nn.MultiheadAttention):
         return _Identity((size, size))
 
     def forward(self, query: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if not self.num_heads:
+            return self.out_proj(query), None
         return super().forward(self.query(query), *args, **kwargs)
 
 
@@ -106,6 +108,44 @@ def _narrow_attention(part: Any) -> None:
     part.query.weight, part.k_proj_weight, part.v_proj_weight = (
         nn.Parameter(weight.detach().clone()) for weight in (q, k, v)
     )
+
+
+def hollowed(net: nn.Module, groups: Iterable[Group]) -> nn.Module:
+    """Return a twin in which the layers that compute or read these groups are constants."""
+    net = twin(net)
+    parts = dict(net.named_modules())
+    owners = {name.rpartition(".")[0] for g in groups for name, _ in g.sources | g.readers}
+    for name, part in parts.items():
+        if name in owners and isinstance(part, nn.MultiheadAttention):
+            for key, _ in list(part.named_parameters(recurse=False)):
+                setattr(part, key, None)
+            vars(part).update(num_heads=0, embed_dim=0, _qkv_same_embed_dim=False)
+            part._parameters.pop("q_proj_weight", None)
+            part.__class__, part.query = NarrowAttention, nn.Identity()
+        elif name in owners and is_maskable(part):
+            put(net, name, _constant(part))
+    return net
+
+
+def _constant(layer: Any) -> nn.Module:
+    """Return what gives the layer's bias in the shape of its output, in torch's classes."""
+    holder, graph = nn.Module(), fx.Graph()
+    x: Any = fx.Proxy(graph.placeholder("x"))
+    n_out, places = layer.weight.shape[is_transposed(layer)], layer.weight.dim() - 2
+    shape: tuple[Any, ...] = (n_out if layer.bias is None else 1,)
+    for axis in range(places):
+        reach = layer.dilation[axis] * (layer.kernel_size[axis] - 1)
+        padding = {"same": reach, "valid": 0}.get(layer.padding)
+        padding = 2 * layer.padding[axis] if padding is None else padding
+        shape += ((x.size(axis - places) + (padding - reach - 1)) // layer.stride[axis] + 1,)
+    output = x.new_zeros(x.shape[: -1 - places] + shape)
+    if layer.bias is not None:
+        holder.bias = layer.bias
+        output = output + fx.Proxy(graph.get_attr("bias"), x.tracer).view(-1, *[1] * places)
+    graph.output(output.node)
+    constant = nn.Sequential(fx.GraphModule(holder, graph, "Constant")).eval()
+    constant.register_parameter("weight", None)  # Some models look at its type.
+    return constant
 
 
 def checker(net: nn.Module, probes: Sequence[Inputs]) -> Callable[[Callable[[], nn.Module]], bool]:

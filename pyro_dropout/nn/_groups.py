@@ -6,7 +6,7 @@ elementwise one, so a group is only a proposal until a cut has been checked.
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -54,7 +54,7 @@ Family = list[Group]
 def find_families(net: nn.Module, layers: Sequence[Layer], inputs: Inputs) -> list[Family]:
     """Follow the channels of `net`, which is in evaluation mode, along the path of `inputs`."""
     net = twin(net)
-    outputs = [output.sum() for output in call(net, inputs) if output.requires_grad]
+    outputs = [output.sum() for output in _all_results(net, inputs)]
     weights = [layer.weight(net) for layer in layers]
     slopes = torch.autograd.grad(outputs, weights, allow_unused=True) if outputs else ()
     if idle := [layer.name for layer, slope in zip(layers, slopes, strict=False) if slope is None]:
@@ -76,14 +76,24 @@ def find_families(net: nn.Module, layers: Sequence[Layer], inputs: Inputs) -> li
     families, seen = [], set()
     for name, root in net.named_modules():
         if isinstance(root, nn.MultiheadAttention):
-            families.append([_torch_heads(name, root)])
+            families.append([_torch_heads(name, root)] if root.num_heads else [])
         elif root in graph.module2node and root not in seen and is_maskable(root):
             reached = _reached(graph, root)
             members = [(node.module, side) for node, side in reached if node.module in names]
             seen |= {part for part, is_source in members if is_source}
             with suppress(Exception):  # Its arithmetic on indices fails on some operations.
                 families.append(_family(graph, members, names, _heads(reached)))
-    return [family for family in families if family and family[0].n > 1 and family[0].readers]
+    return [family for family in families if family and family[0].readers]
+
+
+def _all_results(net: nn.Module, inputs: Inputs) -> list[Tensor]:
+    """Return the outputs, and each layer's too: some are set aside, as BERT's pooler's often is."""
+    results: list[Any] = []
+    with ExitStack() as hooks:
+        for part in filter(is_maskable, net.modules()):
+            hooks.enter_context(part.register_forward_hook(lambda *seen: results.append(seen[-1])))
+        outputs = call(net, inputs)
+    return [result for result in tensors_in([outputs, results]) if result.requires_grad]
 
 
 def _reached(graph: Any, root: nn.Module) -> list[tuple[Any, bool]]:
@@ -121,8 +131,10 @@ def _family(graph: Any, members: list[Any], names: dict[Any, str], heads: int) -
                 is_own = places // group.n % len(last) == side
                 _add(group, names[part], part, is_source, torch.where(is_own, places % group.n, -1))
         return family
-    sizes = [_size(part, is_source) for part, is_source in members]
-    width = max(size for size, member in zip(sizes, members, strict=True) if not member[1])
+    width = max(_size(part, is_source) for part, is_source in members if not is_source)
+    if heads:  # A norm of the queries or the keys has one weight for all heads.
+        members = [m for m in members if not isinstance(m[0], Tensor) or _size(*m) * heads != width]
+    sizes = [_size(*member) for member in members]
     group = Group(sizes[0])
     # Heads may share their keys. One layer may give all of q, k and v, or a gate and its values.
     if heads or group.n == 2 * width:
@@ -227,7 +239,7 @@ def _graph(net: nn.Module, inputs: Inputs) -> Any:
         if hasattr(config, "use_cache"):
             config.use_cache = False  # Torch-Pruning fails on the joins within a cache.
     return torch_pruning.DependencyGraph().build_dependency(
-        net, inputs, forward_fn=call, customized_pruners=pruners, verbose=False
+        net, inputs, forward_fn=_all_results, customized_pruners=pruners, verbose=False
     )
 
 

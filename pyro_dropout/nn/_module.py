@@ -17,12 +17,13 @@ from pyro_dropout._core.notices import Notices, warn
 from pyro_dropout._core.params import ParamModule, assign
 from pyro_dropout._core.provenance import Untracked
 from pyro_dropout.guides import FORGuide, MaskGuide, UORGuide
+from pyro_dropout.nn._blocks import members, skipping
 from pyro_dropout.nn._copying import copied, put
 from pyro_dropout.nn._law import WeightLaw
 from pyro_dropout.nn._nests import Inputs, apply, as_inputs, map_tensors, tensors_in
 from pyro_dropout.nn._passes import Pass, Way, refuse_outside_pass, refuse_saving
-from pyro_dropout.nn._probes import changed, collapsed, leaning_on_noise
-from pyro_dropout.nn._survey import check_precision, survey, work
+from pyro_dropout.nn._probes import SLACK, changed, collapsed, leaning_on_noise
+from pyro_dropout.nn._survey import check_precision, survey
 from pyro_dropout.nn._training import CHOSEN, calibrate, penalty_weights, push, train
 
 FAMILIES: dict[str, Any] = {"for": FORGuide, "uor": partial(UORGuide, per_site=True)}
@@ -66,7 +67,7 @@ class MaskedModule(ParamModule):
         The size of the training set.
     budget : float, optional
         The share of the masked layers' multiply-adds to keep. `calibrate` or `fit` then keeps or
-        drops whole heads, units and channels, and every keep probability is 0 or 1.
+        drops whole blocks, heads, units and channels, and every keep probability is 0 or 1.
     guide : {"for", "uor"}
         A keep probability for each input, or one for each layer, which prunes nothing.
     name : str
@@ -126,6 +127,9 @@ class MaskedModule(ParamModule):
         for logit in self.rates.parameters():
             assign(logit, _SURE)
         assign(self.law.log_scale_in, -_SURE)
+        self._members = members(self.net, self._layers) if budget else {}
+        if self._members:  # Only a batch can show which of them are blocks.
+            self.register_buffer("is_block", self.law.start.new_zeros(len(self._members)).bool())
         self.register_load_state_dict_post_hook(_retie)
         names = {p: key for key, p in self.net.named_parameters()}
         self._ties = {
@@ -267,6 +271,8 @@ class MaskedModule(ParamModule):
     ) -> nn.Module:
         """Return a plain, smaller copy of the network under the mean mask, in evaluation mode.
 
+        None of its parameters is frozen.
+
         Parameters
         ----------
         example_input : Tensor, or a tuple or a mapping of the network's arguments
@@ -291,13 +297,12 @@ class MaskedModule(ParamModule):
             warn(self._collapse(inputs, threshold) or changed(self._run, keep, kept, inputs))
         with torch.inference_mode(False):
             net, inputs = self._plain(kept.clone()), map_tensors(torch.clone, inputs)
-            small = shrink(net, self._layers, inputs, reloadable)
+            small, share = shrink(net, self._layers, self._skipped(kept), inputs, reloadable)
         if self.budget is not None:
-            share = work(small, self._layers, inputs) / work(net, self._layers, inputs)
             cause = "Units are few, a cut would change the output, or masks had another budget."
             if reloadable and share > self.budget:
                 cause = "For cuts that the config can state: calibrate(loader, reloadable=True)."
-            if not self.budget - 0.03 <= share <= self.budget + 0.01:
+            if not self.budget - SLACK <= share <= self.budget + 0.01:
                 warn(f"The cuts leave {share:.2f} of the multiply-adds, not {self.budget}. {cause}")
         return small
 
@@ -352,7 +357,22 @@ class MaskedModule(ParamModule):
         from pyro_dropout.nn._budget import Budget
 
         net = self._plain(torch.ones_like(mask))
-        return Budget(self.budget or 1.0, net, self._layers, inputs, mask.detach(), reloadable)
+        plan = Budget(self.budget or 1.0, net, self._layers, inputs, mask.detach(), reloadable)
+        for place, name in enumerate(self._members):
+            self.get_buffer("is_block")[place] |= name in plan.blocks
+        return plan
+
+    def _skipped(self, mask: Tensor) -> list[str]:
+        return [
+            name
+            for place, (name, masks) in enumerate(self._members.items())
+            if self.get_buffer("is_block")[place] and not mask[masks].any()
+        ]
+
+    @torch.no_grad()
+    def _predict(self, mask: Tensor, inputs: Inputs) -> Any:
+        with _evaluating(self.net):
+            return apply(partial(self._run, mask, "mean"), map_tensors(torch.clone, inputs))
 
     def _settle(self, mask: Tensor) -> None:
         for logit, kept in zip(self.rates.parameters(), mask.split(self.law.n_in), strict=True):
@@ -375,7 +395,8 @@ class MaskedModule(ParamModule):
     ) -> Any:
         check_precision(mask)
         run = Pass(self.law.weights(thetas, mask, noisy=way == "outputs"), way)
-        output = run.run(net, args, kwargs)
+        with skipping(self.net, self._skipped(mask)):
+            output = run.run(net, args, kwargs)
         for name in (self._layers[place].name for place in sorted(run.read)):
             text = (
                 f"The network reads the weights of {name!r} without calling that layer. They are "
@@ -422,7 +443,8 @@ class MaskedModule(ParamModule):
         if any((logit - start).abs().max() > 1e-4 for logit in self.rates.parameters()):
             return
         scales, growth = self.law.log_scale_in, self._start * self.law.growth(self._thetas())
-        if scales.any() or (scales.grad is not None and (growth - 1).abs().max() > 1e-3):
+        has_grown = scales.grad is not None and (growth - 1).abs().max() > 1e-3
+        if has_grown or scales.abs().max() > 1e-4:
             warn(
                 "The weights were trained, but the keep probabilities are still at their start. "
                 "Give SVI masked.guide(model), or give your optimiser all of masked.parameters()."

@@ -21,6 +21,9 @@ Run = Callable[..., Any]
 #: The share of an output's size by which pruning may change it unremarked.
 MOST_CHANGE = 0.1
 
+#: By how much a size may fall short of its budget.
+SLACK = 0.03
+
 
 def probes_like(net: Callable[..., Any], inputs: Inputs) -> list[Inputs]:
     """Return the inputs and two variants, since a single example leaves many units at rest."""

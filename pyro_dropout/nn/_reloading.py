@@ -1,12 +1,11 @@
 """Pruned models that transformers can load. It builds their layers from a config."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-import torch
 from torch import nn
 
+from pyro_dropout.nn._blocks import LISTS, rebuilt
 from pyro_dropout.nn._cutting import Cut
 from pyro_dropout.nn._groups import Family
 
@@ -31,15 +30,34 @@ def restate(small: Any, cuts: Sequence[Cut]) -> nn.Module:
     for group, kept in (cut[0] for cut in cuts):
         keys = [key for key, family in _by_width(small, [group]).items() if family]
         small.config.update(dict.fromkeys(keys, int(kept.sum())))
-    if not _shapes(small) <= _shapes_at(small):
+    if not _shapes(small) <= _shapes(rebuilt(small)):
         raise ValueError("This model's config cannot state the cuts, so it would not reload.")
     return small
 
 
-def forbid_saving(small: nn.Module, net: nn.Module) -> None:
-    """Let ``save_pretrained`` refuse wherever the config no longer describes the weights."""
+def states_blocks(net: nn.Module) -> bool:
+    """Whether the config builds the lists of blocks as they now are.
+
+    A block's settings, such as its window or its scale, may depend on its place.
+    """
+
+    def settings(part: nn.Module) -> dict[str, Any]:
+        plain = {k: v for k, v in vars(part).items() if isinstance(v, int | float | str | None)}
+        return {k: v for k, v in plain.items() if k != "training" and not k.startswith("_")}
+
+    def parts(whole: nn.Module) -> list[Any]:
+        lists = (each for each in whole.modules() if isinstance(each, LISTS))
+        return [(type(part), settings(part)) for each in lists for part in each.modules()]
+
+    return parts(net) == parts(rebuilt(net))
+
+
+def forbid_saving(small: nn.Module, net: nn.Module, is_shallower: bool) -> None:
+    """Let ``save_pretrained`` refuse wherever the config may no longer describe the weights."""
     for name, part in net.named_modules():
-        if hasattr(part, "save_pretrained") and _shapes(part) != _shapes(small.get_submodule(name)):
+        if hasattr(part, "save_pretrained") and (
+            is_shallower or _shapes(part) != _shapes(small.get_submodule(name))
+        ):
             vars(small.get_submodule(name))["save_pretrained"] = _Refusal()
 
 
@@ -59,18 +77,11 @@ class _Refusal:
 
 def _by_width(net: Any, groups: Family) -> dict[str, Family]:
     """Return, for each width of the config, the groups whose readers it resizes."""
-    whole, families = _shapes_at(net), {}
+    whole, families = _shapes(rebuilt(net)), {}
     for key in sorted(_WIDTHS & vars(net.config).keys()):
-        resized = {name for name, _ in whole - _shapes_at(net, **{key: 1})}
+        resized = {name for name, _ in whole - _shapes(rebuilt(net, **{key: 1}))}
         families[key] = [each for each in groups if {name for name, _ in each.readers} <= resized]
     return families
-
-
-def _shapes_at(net: Any, **widths: int) -> set[tuple[str, Any]]:
-    config = copy.deepcopy(net.config)
-    config.update(widths)
-    with torch.device("meta"):
-        return _shapes(type(net)(config))
 
 
 def _shapes(net: nn.Module) -> set[tuple[str, Any]]:

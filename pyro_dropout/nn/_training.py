@@ -19,6 +19,7 @@ from pyro_dropout._core.notices import warn
 from pyro_dropout._core.progress import advance, shown
 from pyro_dropout._core.runtime import isolated
 from pyro_dropout._variational.adam import BETAS, MAX_LOGIT, cosine
+from pyro_dropout.nn._losses import made_up_loss
 from pyro_dropout.nn._nests import Inputs, apply, as_inputs, map_tensors
 
 #: The shares of a run at which the warm-up ends, and at which the units are chosen.
@@ -48,8 +49,6 @@ CALIBRATION_STEPS = 48
 
 def calibrate(masked: Any, loader: Any, reloadable: bool, progress: bool | None) -> None:
     """Take the steps of `MaskedModule.calibrate`."""
-    from pyro_dropout.nn._budget import made_up_loss  # Torch-Pruning loads only when needed.
-
     length, budget = _length(loader), None
     steps = length * math.ceil(CALIBRATION_STEPS / length)
     with isolated(0), torch.inference_mode(False), shown("Calibrating", progress):
@@ -59,7 +58,7 @@ def calibrate(masked: Any, loader: Any, reloadable: bool, progress: bool | None)
             mask = budget.mask.detach().requires_grad_()
             output = apply(partial(masked._run, mask, "mean"), inputs)
             (slope,) = torch.autograd.grad(_checked(made_up_loss(output), step), mask)
-            budget.step(slope, (step + 1) / steps)
+            budget.step(slope, (step + 1) / steps, inputs, masked._predict)
             advance(f"step {step + 1:,} of {steps:,}")
     masked._settle(budget.mask)  # type: ignore[union-attr]
 
@@ -105,7 +104,7 @@ def train(
             adam.step()
             torch.clear_autocast_cache()  # It holds the weights as they were.
             if budget:
-                budget.step(mask.grad, (step + 1) / (CHOSEN * steps))
+                budget.step(mask.grad, (step + 1) / (CHOSEN * steps), inputs, masked._predict)
                 masked._settle(budget.mask)
             with torch.no_grad():
                 for logit in logits:
@@ -149,7 +148,11 @@ def _length(loader: Any) -> int:
 def _split(batch: Any, masked: Any, needs_y: bool = True) -> tuple[Inputs, Any]:
     batch = map_tensors(lambda tensor: tensor.to(masked.law.start.device), batch)
     if isinstance(batch, Mapping) and "labels" in batch:
-        batch = {key: batch[key] for key in batch if key != "labels"}, batch["labels"]
+        x, y = {key: batch[key] for key in batch if key != "labels"}, batch["labels"]
+        shifted = getattr(masked.net, "prepare_decoder_input_ids_from_labels", None)
+        if shifted and not {"decoder_input_ids", "decoder_inputs_embeds"} & x.keys():
+            x["decoder_input_ids"] = shifted(y)  # Else BART would decode its own input.
+        batch = x, y
     if isinstance(batch, (list, tuple)) and len(batch) > 1:
         return as_inputs(tuple(batch[:-1]), masked.net), batch[-1]
     if not needs_y:

@@ -40,7 +40,7 @@ def test_a_residual_channel_stays_while_any_layer_reads_it():
 
 def test_an_idle_residual_branch_is_no_collapse():
     net = Calling(lambda x, a, b: x + b(a(x).tanh()), a=nn.Linear(4, 4), b=nn.Linear(4, 4))
-    assert shapes_after_pruning(net, {"layers.a": 0.0, "layers.b": 0.0}, (4,)) == [(1, 1), (4, 1)]
+    assert shapes_after_pruning(net, {"layers.a": 0.0, "layers.b": 0.0}, (4,)) == []
 
 
 @pytest.mark.parametrize(

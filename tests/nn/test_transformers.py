@@ -9,6 +9,7 @@ import transformers as hf
 from torch.nn.functional import cross_entropy
 
 from pyro_dropout.nn import MaskedModule
+from tests.nn.setting import Calling
 from tests.nn.test_budget import work
 
 pytestmark = pytest.mark.filterwarnings("ignore:These weights get no masks")
@@ -20,6 +21,9 @@ MODELS = {
     "bert": lambda: hf.BertForSequenceClassification(hf.BertConfig(intermediate_size=128, **SIZES)),
     "gpt2": lambda: hf.GPT2LMHeadModel(hf.GPT2Config(**SIZES)),
     "gpt2 body": lambda: hf.GPT2Model(hf.GPT2Config(attn_implementation="eager", **SIZES)),
+    "heads under one norm": lambda: hf.Qwen3ForCausalLM(
+        hf.Qwen3Config(intermediate_size=96, num_key_value_heads=4, head_dim=4, **SIZES)
+    ),
     "llama": lambda: hf.LlamaForCausalLM(
         hf.LlamaConfig(intermediate_size=96, num_key_value_heads=4, **SIZES)
     ),
@@ -98,3 +102,15 @@ def test_a_body_without_its_pooler_reloads_and_theta_alone_does_not_save(tmp_pat
     masked.pruned(x, reloadable=True).save_pretrained(tmp_path)
     loaded = type(net).from_pretrained(tmp_path, add_pooling_layer=False)
     torch.testing.assert_close(loaded(**x)[0], masked(**x)[0], rtol=0, atol=1e-4)
+
+
+def test_a_body_whose_pooler_is_set_aside_loses_heads_and_units():
+    def function(x, body, head):
+        return head(body(x).last_hidden_state.mean(1))
+
+    body = hf.BertModel(hf.BertConfig(intermediate_size=128, **SIZES))
+    net, x = Calling(function, body=body, head=torch.nn.Linear(32, 3)).eval(), batch()["input_ids"]
+    masked = MaskedModule(net, n_rows=4, budget=0.3).calibrate([x])
+    small = masked.pruned(x)
+    assert 0.27 < work(small, x) / work(net, x) <= 0.3
+    torch.testing.assert_close(small(x), masked(x), rtol=0, atol=1e-4)
