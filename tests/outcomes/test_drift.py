@@ -33,6 +33,11 @@ def test_unrelated_random_walks_are_seldom_selected():
     assert len(DropoutRegressor(drift=None).fit(walks[0, :, 1:], walks[0, :, 0]).select()) > 1
 
 
+def test_short_walks_are_seldom_selected_though_they_hide_their_drift():
+    walks = np.random.default_rng(0).normal(size=(10, 50, 8)).cumsum(1)
+    assert sum(len(DropoutRegressor().fit(own[:, 1:], own[:, 0]).select(0.1)) for own in walks) <= 3
+
+
 @pytest.mark.parametrize("kind", ["classes", "counts", "ranks", "times"])
 def test_every_outcome_can_drift(kind, rng):
     X = np.c_[rng.normal(size=600), wandering(rng, (600, 6), 0.98)]

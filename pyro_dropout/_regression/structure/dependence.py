@@ -32,10 +32,14 @@ _MOST_FILLED = 3_000_000
 
 
 class Dependence:
-    """`parts` are those in the model, the largest first. The search has their present priors."""
+    """`parts` are those in the model, the largest first. The search has their present priors.
 
-    def __init__(self, task: Task, signs: Signs) -> None:
+    `is_kept` marks the inputs that the linear fit has.
+    """
+
+    def __init__(self, task: Task, signs: Signs, is_kept: np.ndarray) -> None:
         self.layout: Layout = task.layout
+        self._is_kept = is_kept
         self.signs, self.parts = signs, list(task.layout.given)
         y = array(task.y).reshape(len(task.y), -1)[signs.rows]
         self._y = np.hstack([abs(y), y > 0]) if task.likelihood.outcome == "time" else y
@@ -92,7 +96,7 @@ class Dependence:
             twin.refit()
             twin.tune_spreads()
             twin.refit()
-            if twin.log_posterior() < search.log_posterior() + _LEAST_GAIN:
+            if twin.log_posterior() < search.log_posterior() + self._least_gain(drifts[0]):
                 self.parts, twin = before, search.copy()
         for proposed in (self._drifts, self._seasons):
             while self._add(twin, list(proposed(twin.slope))):
@@ -174,10 +178,20 @@ class Dependence:
         inputs = self.signs.inputs[self.signs.is_constant(part.codes[self.signs.rows])]
         return bool(np.setdiff1d(inputs, part.shared.inputs).size)
 
+    def _is_hidden(self, part: Part) -> bool:
+        """Whether it is a drift of all rows, for which an input that wanders may be standing in."""
+        return isinstance(part.shared, Drift) and part.shared.by is None and self._wanders
+
+    @cached_property
+    def _wanders(self) -> bool:
+        keys, wandering = self.signs.slow_inputs()
+        return bool(self._is_kept[np.setdiff1d(wandering, keys)].any())
+
     def _least_gain(self, part: Part) -> float:
-        """Such inputs hide much of their clusters, so there labels have the benefit of doubt."""
-        is_likely = _is_among(part, self.layout.labels) and self._shields(part)
-        return -_LEAST_GAIN if is_likely else _LEAST_GAIN
+        """Inputs can hide much of their clusters, or of a drift. Those need less evidence."""
+        if _is_among(part, self.layout.labels) and self._shields(part):
+            return -_LEAST_GAIN
+        return 0.0 if self._is_hidden(part) else _LEAST_GAIN
 
     def _drifts(self, slope: np.ndarray) -> Iterator[Part]:
         layout, alike = self.layout, self.layout.alike
@@ -193,7 +207,8 @@ class Dependence:
                 continue
             is_nested = part is not self._common and len(self.parts) == 1
             has_room = is_nested or np.prod(self._crossing(part)) <= _MOST_FILLED
-            if has_room and self._persists(part, slope) and (is_timed or not self._is_sorted):
+            is_likely = has_room and (self._is_hidden(part) or self._persists(part, slope))
+            if is_likely and (is_timed or not self._is_sorted):
                 yield part
 
     def _seasons(self, slope: np.ndarray) -> Iterator[Part]:
@@ -211,7 +226,7 @@ class Dependence:
 
     @cached_property
     def _is_sorted(self) -> bool:
-        """It is asked only where the residuals drift."""
+        """It is asked only where a drift is likely."""
         if is_sorted := self.signs.are_sorted_by(self._y):
             self.layout.cells.columns.notices.note(
                 "The rows seem to be sorted by the target, so their order is ignored. If it is "

@@ -71,10 +71,9 @@ class Study:
             expansion = settled(expansion, self.blocks, kept)
         self.plain = self.expansion = expansion
         self.signs = Signs.of(encoding, task, self.blocks.keep_prob)
-        self.rows, self.dependence = (
-            Rows(task, self.signs, noise, back),
-            Dependence(task, self.signs),
-        )
+        self.rows = Rows(task, self.signs, noise, back)
+        is_kept = encoding.by_input(self.blocks.keep_prob) > 0.5
+        self.dependence = Dependence(task, self.signs, is_kept)
         room = room_unasked if effects == "auto" else room_for_shapes
         self.room = room(encoding, task) * (effects != "linear")
         self.offers: list[Offer] = []
