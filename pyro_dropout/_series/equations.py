@@ -5,7 +5,7 @@ weight that a Student t gives to each row. The engine then samples each equation
 slabs and noise.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,37 +15,24 @@ from scipy.special import logit
 from torch import Tensor
 
 from pyro_dropout._core.moments import Moments
-from pyro_dropout._data.design import DenseDesign
-from pyro_dropout._gaussian.expansion import Expansion, Point, array
-from pyro_dropout._gaussian.prior import FLOOR, Blocks, Hints
-from pyro_dropout._gaussian.sampler import sample
+from pyro_dropout._gaussian.expansion import array
 from pyro_dropout._gaussian.solve import inverse_root
 from pyro_dropout._models.var import VAR
 from pyro_dropout._models.var.seasonal import SeasonalVAR
-from pyro_dropout._series.sampled import CHAINS, SampledVAR
-from pyro_dropout._variational.outcome import Observed
-from pyro_dropout.likelihoods import Normal
+from pyro_dropout._series.equation import DRAWS, Drift, Equation
+from pyro_dropout._series.sampled import SampledVAR
 
 #: The engine's effort for one equation at most, and for all of them together.
 _EFFORT, _WHOLE_EFFORT = 0.25, 3.0
 
-#: So many draws are kept, or down to the fewest where they would hold more weights than this.
-_DRAWS, _FEWEST_DRAWS, _MOST_WEIGHTS = 1024, 128, 500_000
-
-#: A trend or a season that the guide is so sure of is not sampled, but integrated out.
-_CERTAIN = 1 - 1e-5
+#: Draws are thinned, down to the fewest, where they would hold more weights than this.
+_FEWEST_DRAWS, _MOST_WEIGHTS = 128, 500_000
 
 #: Two sources' priors are pooled by their shocks' squared correlation, to this power.
 _ALIKE = 8
 
 #: The most weights of one equation that a guide draws jointly. The cost grows with its cube.
 _MOST_JOINT = 100
-
-
-class _InSlabs(Expansion):
-    """Its weights count in their fitted prior scales, and no slab is narrower than those."""
-
-    error_var = FLOOR**-2
 
 
 @dataclass(frozen=True)
@@ -101,27 +88,27 @@ class Equations:
         fitted = array(theta), array(variance) ** 0.5
         return cls(*rows, groups, used, *fitted, bias, masks, odds, n_lagged)
 
-    def sampled(self, seed: int, effort: float) -> SampledVAR:
+    def shifted(self, shift: Tensor) -> "Equations":
+        """Move each series' intercept."""
+        if self.bias is None:
+            return self
+        return replace(self, y=self.y + array(shift), bias=self.bias + array(shift))
+
+    def sampled(self, drifts: list[Drift], seed: int, effort: float) -> SampledVAR:
         """Run the chains, with this share of the usual effort."""
         size = len(self.noise)
         effort *= min(_EFFORT, _WHOLE_EFFORT / size)
         keep, mean = np.zeros_like(self.keep), np.zeros((len(self.groups) + 1, size))
-        bias, weights = np.zeros((_DRAWS, size)), []
+        bias, weights = np.zeros((DRAWS, size)), []
         # Each equation needs its own random numbers, which must not depend on its position.
         for i, rank in enumerate(self.noise.argsort().argsort()):
-            drawn = np.zeros((_DRAWS, len(self.groups)))
+            drawn, rng = np.zeros((1 + DRAWS, len(mean))), np.random.default_rng([seed, rank])
             if self.used[:, i].any() and not np.isnan(self.y[:, i]).all():
-                columns, rng = self.used[:, i], np.random.default_rng([seed, rank])
-                masks, blocks = self._blocks(i)
-                found = sample(self._expansion(i), blocks, rng, CHAINS, effort).sampled
-                _, own, bias[:, i, None] = found.draw(found.evenly(_DRAWS)[1], rng)
-                drawn[:, columns] = own[..., 0] * self.scale[columns, i]
-                mean[np.append(columns, True), i] = found.mean[:, 0]
-                keep[masks, i] = found.keep_prob
-            weights.append(sparse.csr_array(drawn))
-        mean[:-1] *= self.scale
+                keep[:, i], drawn = self._alone(i).draws(drifts[i], rng, effort)
+            mean[:, i], bias[:, i] = drawn[0], drawn[1:, -1]
+            weights.append(sparse.csr_array(drawn[1:, :-1]))
         whole, step = sparse.hstack(weights, "csr"), 1
-        while whole.nnz > step * _MOST_WEIGHTS and step * _FEWEST_DRAWS < _DRAWS:
+        while whole.nnz > step * _MOST_WEIGHTS and step * _FEWEST_DRAWS < DRAWS:
             step *= 2
         whole = whole[::step]
         sampled = SampledVAR(keep, mean, bias[::step], whole.data, whole.indices, whole.indptr)
@@ -148,29 +135,13 @@ class Equations:
             roots.append(inverse_root(gram, self.scale[inputs, i] ** -2).T)
         return {"joint_index": index, "joint_factor": np.stack(roots)}
 
-    def _expansion(self, i: int) -> Expansion:
-        rows, columns = ~np.isnan(self.y[:, i]), self.used[:, i]
-        scale, keep = self.scale[columns, i], np.append(self.keep[:, i], 1)[self.groups[columns]]
-        x = self.x[rows][:, columns] * scale
-        weights = np.r_[keep * self.theta[columns, i] / scale, 0][:, None]
-        weights[-1] = 0 if self.bias is None else self.bias[i]
-        noise, y = (torch.tensor(self.noise[[i]]),), torch.tensor(self.y[rows, i, None])
-        outcome, fitted = Observed(Normal(), noise, y, self.weight[rows]), x @ weights[:-1]
-        fitted += weights[-1]
-        design, has_bias = DenseDesign(torch.from_numpy(x)), self.bias is not None
-        expansion = _InSlabs(design, outcome, weights, 0 * weights[:-1], fitted, has_bias)
-        return expansion.at(Point(fitted, 0 * fitted))
-
-    def _blocks(self, i: int) -> tuple[np.ndarray, Blocks]:
-        """Return an equation's masks. Its own lags have one slab, and the others' another."""
-        groups = self.groups[self.used[:, i]]
-        masks = np.unique(groups[groups >= 0])
-        keep, terms = self.keep[masks, i], np.flatnonzero(masks >= self.n_lagged)
-        hints = Hints([terms[:0]] * len(terms), terms[keep[terms] > _CERTAIN])
-        slabs = (groups % len(self.noise) != i).astype(int)
-        groups = np.where(groups < 0, -1, np.searchsorted(masks, groups))
-        priors = self.log_odds[masks, i], np.ones(len(groups)), slabs
-        return masks, Blocks(groups, keep, *priors, hints=hints)
+    def _alone(self, i: int) -> "Equation":
+        rows, is_own = ~np.isnan(self.y[:, i]), self.groups % len(self.noise) == i
+        is_own &= (self.groups >= 0) & (self.groups < self.n_lagged)
+        bias = None if self.bias is None else self.bias[i]
+        data = self.x[rows], self.y[rows, i], self.weight[rows], self.noise[i]
+        inputs = self.groups, is_own, self.used[:, i], self.theta[:, i], self.scale[:, i]
+        return Equation(*data, *inputs, bias, self.keep[:, i], self.log_odds[:, i], self.n_lagged)
 
 
 def _from_the_others(

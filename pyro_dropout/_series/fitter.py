@@ -14,6 +14,7 @@ from pyro_dropout._core.runtime import isolated
 from pyro_dropout._models.var import VAR
 from pyro_dropout._models.var.seasonal import SeasonalVAR
 from pyro_dropout._series import notices as about
+from pyro_dropout._series.equation import Drift
 from pyro_dropout._series.equations import Equations
 from pyro_dropout._series.findings import summarise, term_probabilities
 from pyro_dropout._series.fitted import PLOTTED_ROWS, SeriesFit
@@ -22,7 +23,7 @@ from pyro_dropout._series.mixture import Mixture
 from pyro_dropout._series.reading import Columns, Run, long_enough
 from pyro_dropout._series.sampled import with_the_engines_floor
 from pyro_dropout._series.seasons import Terms, choose_lags, choose_terms, clock, usual_seasons
-from pyro_dropout._series.shocks import correlate, together
+from pyro_dropout._series.shocks import correlate, lean, together
 from pyro_dropout._series.system import System
 from pyro_dropout._series.training import Rows, make_guide, train
 from pyro_dropout._series.transforms import AUTO, Transforms, asked_kinds
@@ -32,6 +33,9 @@ from pyro_dropout.guides import FixedGuide, MaskGuide, UORGuide
 
 #: The share of the sampler's effort for a form that only forecasts.
 _FOR_FORECASTS = 0.25
+
+#: The prior probability that a differenced series drifts, unless its levels have shown a trend.
+_DRIFT_PRIOR = 0.5
 
 
 @dataclass(frozen=True)
@@ -59,8 +63,10 @@ class Fitter:
         first, *others = (Transforms(k, self.names, terms.period if terms else 1) for k in forms)
         runs = long_enough(runs, lags, first.depth, notices)
         with held_back() as held:
-            system, posterior, rows = self._fit_form(runs, first, terms, notices)
-            rest = [self._fit_form(runs, t, terms, Notices(), _FOR_FORECASTS)[0] for t in others]
+            drifts = np.full(len(self.names), _DRIFT_PRIOR)
+            system, posterior, rows = self._fit_form(runs, first, terms, notices, drifts)
+            later = terms, Notices(), np.fmax(drifts, term_probabilities(system)[0]), _FOR_FORECASTS
+            rest = [self._fit_form(runs, transforms, *later)[0] for transforms in others]
         mixture, units = Mixture([system, *rest], list(forms.values())), system.units
 
         findings, errors = summarise(system, rows.x, seed), _errors(system, rows)
@@ -93,6 +99,7 @@ class Fitter:
         transforms: Transforms,
         terms: Terms | None,
         notices: Notices,
+        drift_prior: np.ndarray,
         effort: float = 1.0,
     ) -> tuple[System, Posterior, Rows]:
         """Fit one model, with each series in one form."""
@@ -107,7 +114,8 @@ class Fitter:
             arguments, posterior, rows = self._train(runs, units, notices)
         with isolated(self.options["seed"]), torch.no_grad():
             model, guide = cast(VAR, posterior.model), posterior.guide
-            solved = self._solve(model, guide, rows, effort)
+            drifts = list(map(Drift, units.standstill, drift_prior))
+            solved = self._solve(model, guide, rows, drifts, effort)
             system = System.freeze(model, arguments, guide, units, **solved)
         return system, posterior, rows
 
@@ -115,16 +123,22 @@ class Fitter:
         is_free = self.guide == "for" and model.mask == "edge" and not model.linear.prior.keeps_all
         return is_free and model.occam and not model.layers
 
-    def _solve(self, model: VAR, guide: Any, rows: Rows, effort: float) -> dict[str, Any]:
+    def _solve(
+        self, model: VAR, guide: Any, rows: Rows, drifts: list[Drift], effort: float
+    ) -> dict[str, Any]:
         """Hand a linear fit to the engine, and then correlate the model's shocks, in place."""
         x, y = rows.x, rows.y
         f = trace_with_means(model, guide, (x,), {})[0].nodes["y"]["fn"].f
         solved: dict[str, Any] = {"n_rows": len(x), "sampled": None, "joint": {}}
+        shift = lean(model.likelihood, y, f)
         if self._is_sampled(model):
-            sampled = Equations.of(model, guide, x, y, f).sampled(self.options["seed"], effort)
+            equations = Equations.of(model, guide, x, y, f).shifted(shift)
+            sampled = equations.sampled(drifts, self.options["seed"], effort)
             solved["sampled"], f = vars(sampled), sampled.predictor(model, x)
         elif model.occam and not model.layers:
             solved["joint"] = Equations.of(model, guide, x, y, f).joint()
+        if model.linear.bias is not None:
+            model.linear.bias[: model.n_series] += shift
         spent = None if model.occam else _spent(model, guide.keep_prob())
         model.likelihood = correlate(model.likelihood, y, f, spent)
         return solved

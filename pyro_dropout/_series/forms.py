@@ -37,8 +37,12 @@ LOG_COST = 2.0
 #: Forms are compared only on so many rows or more.
 FEWEST_COMPARED = 10
 
-#: Levels, differences and seasonal differences: without logs, and with them.
-FAMILIES = ("none", "diff", "seasonal_diff"), ("log", "log_diff", "log_seasonal_diff")
+#: Levels, differences, seasonal differences and, for noise around a level that wanders, smoothed
+#: ones: without logs, and with them.
+FAMILIES = (
+    ("none", "diff", "seasonal_diff", "smoothed_diff"),
+    ("log", "log_diff", "log_seasonal_diff", "log_smoothed_diff"),
+)
 
 
 def choose_forms(
@@ -49,7 +53,7 @@ def choose_forms(
     lags: int,
     notices: Notices,
 ) -> list[tuple[str, ...]]:
-    """Return a form for each series, `PLACES` times. The first has no seasonal difference."""
+    """Return a form for each series, `PLACES` times. The first is levels or differences."""
     lowest = np.nanmin(np.concatenate([run.levels for run in runs]), 0, initial=np.inf)
     is_auto = np.array([kind == AUTO for kind in asked])
     has_log = np.array([kind != AUTO and FORMS[kind].logged for kind in asked])
@@ -109,7 +113,9 @@ def _plausible(
     # Lags of the differences can mimic a return to the mean, so a short series need not win.
     has_level = has_mean or (has_line and of_levels > of_changes[0] + DECISIVE)
     has_season = width == 3 and level.season_gain(rows) > DECISIVE
-    return [kind for kind, ok in zip(kinds, (has_level, True, has_season), strict=True) if ok]
+    wanders = not has_level and level.returns(rows, lasting=False) > RETURNS
+    chosen = has_level, True, has_season, wanders
+    return [kind for kind, ok in zip(kinds, chosen, strict=True) if ok]
 
 
 def _screen(runs: Sequence[Run], terms: Terms | None, columns: Any, lags: int, kind: str) -> Screen:

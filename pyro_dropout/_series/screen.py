@@ -16,6 +16,9 @@ from pyro_dropout._models.var.seasonal import TREND_PRIOR
 
 SHORT_LAGS = 4
 
+#: The mean age of the values in a smoothed past.
+_MEMORY = 10
+
 
 @dataclass(frozen=True)
 class Screen:
@@ -79,14 +82,26 @@ class Screen:
         recent = replace(self, past=self.past[:, :count], n_short=count)
         return recent.evidence(rows) - recent.without(1).evidence(rows)
 
-    def returns(self, rows: np.ndarray) -> float:
-        """Return the rows times one less the slope on the last value: Dickey & Fuller's statistic.
+    def returns(self, rows: np.ndarray, *, lasting: bool = True) -> float:
+        """Count how often a departure from the terms could have died away in these rows.
 
-        It counts how often a departure from the terms could have died away.
+        This is Dickey & Fuller's statistic. Noise around a level that wanders or shifts also dies
+        away, so for a `lasting` return it is augmented by the smoothed past, where that helps.
         """
-        design = np.column_stack([self.past[:, 0], self.terms, self.known])[rows]
-        norm = np.linalg.norm(design, axis=0).clip(min=1e-150)
-        return rows.sum() * (1 - _least_squares(design / norm, self.values[rows])[0] / norm[0])
+        usual = np.column_stack([self.terms, self.known])
+        usual = usual / np.linalg.norm(usual, axis=0).clip(min=1e-150)
+        last = self.past[:, 0] - usual @ _least_squares(usual, self.past[:, 0])
+        runs = pd.Series(last).groupby(np.isnan(last).cumsum())
+        smoothed = runs.ewm(alpha=1 / _MEMORY).mean().to_numpy()
+        unit, count = max(np.linalg.norm(last[rows]), 1e-150), rows.sum()
+        best, values = np.inf, self.values[rows]
+        for used in range(1 + lasting):
+            design = np.column_stack([last / unit, used * smoothed / unit, usual])[rows]
+            weights = _least_squares(design, values)
+            score = ((values - design @ weights) ** 2).sum() * count ** (used / count)  # As BIC.
+            if not used or (score < best and weights[1] > 0):
+                best, (near, far) = score, weights[:2] / unit
+        return count * (1 - near - far) / (1 + far * (_MEMORY - 1))
 
     def pattern(self) -> np.ndarray:
         """Return the terms' weights by least squares, on the subset of them that BIC prefers.

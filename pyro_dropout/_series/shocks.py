@@ -36,6 +36,19 @@ def correlate(apart: Shocks, y: Tensor, f: Moments, spent: Tensor | None) -> Sho
     return shocks
 
 
+def lean(shocks: Shocks, y: Tensor, f: Moments) -> Tensor:
+    """Return how far each series' mean error lies from the centre that a t fits.
+
+    Shocks are drawn evenly around the predictor, so it must be the mean: rare dips would otherwise
+    add up to a rise. What chance explains is taken off, and that is all of a lone outlier's pull.
+    """
+    weight = shocks.row_weights(y, f)[:, None] * ~y.isnan()
+    weight = weight * (~y.isnan()).sum(0) / weight.sum(0).clamp(min=1e-12)
+    pulls = ((1 - weight) * (y - f.mean)).nan_to_num()
+    real = 1 - pulls.square().sum(0) / pulls.sum(0).square().clamp(min=1e-30)
+    return real.clamp(min=0) * pulls.sum(0) / (~y.isnan()).sum(0).clamp(min=1)
+
+
 def together(shocks: Shocks, errors: np.ndarray) -> Together:
     """Return the errors' correlations as they are, but for a t's weights on the rows."""
     error = torch.tensor(errors)

@@ -16,6 +16,7 @@ from pyro_dropout._series.conditions import MOST_CONDITIONS, departures
 from pyro_dropout._series.dynamics import Dynamics
 from pyro_dropout._series.reading import Run
 from pyro_dropout._series.sampled import SampledVAR, with_the_engines_floor
+from pyro_dropout._series.transforms import WINDOW
 from pyro_dropout._series.units import Units
 from pyro_dropout._variational.draws import draw_in_passes, join
 from pyro_dropout.guides._fixed import restored, saved_origin
@@ -106,7 +107,7 @@ class System:
             seen = np.flatnonzero(~np.isnan(run.levels[:, column]))[::-1]
             latest = seen[np.unique(seen % transforms.span[column], return_index=True)[1]]
             start = latest.min(initial=start)
-        return len(run.levels) - int(start)
+        return len(run.levels) - int(start) + WINDOW * bool(len(transforms.smoothed))
 
     def recent(self, run: Run) -> Run:
         """Return the end of a run, from which a forecast is simulated."""

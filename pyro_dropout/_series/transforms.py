@@ -13,6 +13,9 @@ from pyro_dropout._series.reading import Columns, Run, where
 KINDS = ("none", "log", "diff", "log_diff", "diff2", "log_diff2")
 AUTO = "auto"
 
+#: A smoothed difference is taken from the mean of so many rows.
+WINDOW = 20
+
 
 class Form(NamedTuple):
     """Whether the log is taken, how many differences follow, and whether they span a season."""
@@ -21,6 +24,7 @@ class Form(NamedTuple):
     order: int
     seasonal: bool
     words: str
+    smoothed: bool = False
 
 
 FORMS = {
@@ -32,6 +36,8 @@ FORMS = {
     "log_diff2": Form(True, 2, False, "second differences of logs"),
     "seasonal_diff": Form(False, 1, True, "seasonal differences"),
     "log_seasonal_diff": Form(True, 1, True, "seasonal differences of logs"),
+    "smoothed_diff": Form(False, 1, False, "differences from a moving mean", True),
+    "log_smoothed_diff": Form(True, 1, False, "differences of logs from a moving mean", True),
 }
 
 
@@ -60,6 +66,7 @@ class Transforms:
         self.kinds, self.names = list(kinds), names
         forms = zip(*(FORMS[kind][:3] for kind in kinds), strict=True)
         self.logged, self.order, self.seasonal = map(np.array, forms)
+        self.smoothed = np.flatnonzero([FORMS[kind].smoothed for kind in kinds])
         #: The rows that a difference spans.
         self.span = np.where(self.seasonal, period, 1)
         #: The number of rows that the differences use up.
@@ -80,9 +87,16 @@ class Transforms:
         values = self.logs(run)
         earlier = (np.arange(len(values))[:, None] - self.span).clip(min=0)
         for done in range(self.order.max()):
-            change = values - np.take_along_axis(values, earlier, 0)
-            values = np.where(self.order > done, change, values)
+            before = np.take_along_axis(values, earlier, 0)
+            before[:, self.smoothed] = self._moving_mean(values, np.arange(len(values)))
+            values = np.where(self.order > done, values - before, values)
         return values[self.depth :]
+
+    def _moving_mean(self, levels: np.ndarray, rows: Any) -> np.ndarray:
+        """Average what is known before these rows. A run's first row stands for earlier ones."""
+        window = np.subtract.outer(rows, np.arange(1, WINDOW + 1)).clip(min=0)
+        past = np.ma.masked_invalid(levels[..., window[..., None], self.smoothed])
+        return past.mean(-2).filled(np.nan)
 
     def unlog(self, values: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
@@ -97,10 +111,12 @@ class Transforms:
         depth = self.depth
         start = np.broadcast_to(known[:depth], (len(values), *known[:depth].shape))
         levels = np.concatenate([start, values], axis=1)
-        once, twice = np.flatnonzero(self.order == 1), self.order == 2
+        once, twice = np.setdiff1d(np.flatnonzero(self.order == 1), self.smoothed), self.order == 2
         unknown = np.zeros(len(twice))  # The steps since each series' level was last known.
         for row in range(depth, levels.shape[1]) if depth else ():
             levels[:, row, once] += levels[:, row - self.span[once], once]
+            if len(self.smoothed):
+                levels[:, row, self.smoothed] += self._moving_mean(levels, row)
             levels[:, row, twice] += 2 * levels[:, row - 1, twice] - levels[:, row - 2, twice]
             if row < len(known):
                 missing = np.isnan(known[row])

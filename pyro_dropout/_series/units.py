@@ -97,6 +97,13 @@ class Units:
         """The number of rows in each season."""
         return self.pattern.terms.lengths if self.pattern else []
 
+    @property
+    def standstill(self) -> np.ndarray:
+        """The model's value for a difference of zero, or NaN for a series in levels."""
+        return np.where(
+            self.transforms.order > 0, -self.series.centre * self.series.inverse, np.nan
+        )
+
     def model(self, arguments: dict[str, Any]) -> VAR:
         """Return a fresh model for values in these units."""
         if self.pattern is None:
