@@ -136,6 +136,7 @@ def _series_to_3(state: State) -> None:
     spread = covariance.diagonal() ** 0.5
     scale, rows = np.outer(spread, spread), state["systems"][0]["n_rows"]
     correlation = np.divide(covariance, scale, out=np.eye(len(scale)), where=scale > 0)
+    state["stops_at_zero"] = np.zeros(len(scale), bool)
     state["together"] = {"correlation": correlation, "rows": rows * (scale > 0)}
     if isinstance(kinds := state["params"]["transform"], dict):  # Those left out were in levels.
         names = state["systems"][0]["units"]["names"]["labels"]

@@ -79,6 +79,7 @@ def page_results(
         responses={(target, source): drawn[:, :, target, source] for target, source in edges},
         seasons=_seasons(fit, last, names),
         given=[names[i] for i in conditioned],
+        floor=fit.floor(last, cells),
         cautions=[fit.instability] if fit.instability else [],
         notes=[text for text in told if text != fit.instability],
     )

@@ -40,6 +40,7 @@ class SeriesFit:
 
     `findings` are the fitted attributes, without their underscores. `refusal` says why the keep
     probabilities do not tell which edges matter, and `instability` that paths explode, if so.
+    `stops_at_zero` marks the series, such as counts, whose lowest value was zero.
     """
 
     mixture: Mixture
@@ -49,6 +50,7 @@ class SeriesFit:
     seed: int
     refusal: str | None
     instability: str | None
+    stops_at_zero: np.ndarray
 
     @property
     def system(self) -> System:
@@ -105,7 +107,12 @@ class SeriesFit:
                 check_given(cells, each.units, bool(each.model.layers), index)
         (paths,) = self.mixture.paths([Origin(run, future, cells)], count, seed)
         past = pd.DataFrame(run.levels, run.index).tail(PLOTTED_ROWS)
-        return Forecast(paths, system.units.names, index, past)
+        return Forecast(paths, system.units.names, index, past, self.floor(run, cells))
+
+    def floor(self, run: Run, given: np.ndarray | None) -> np.ndarray:
+        """Return the least forecast of each series. One known value below zero lifts the limit."""
+        known = run.levels if given is None else np.concatenate([run.levels, given])
+        return np.where(self.stops_at_zero & ~(known < 0).any(0), 0, -np.inf)
 
     def ordered(self, order: Sequence[Any] | None) -> list[int]:
         """Return the positions of the series in this order, by default their own."""
@@ -124,6 +131,7 @@ class SeriesFit:
             "run": {"levels": run.levels, "exog": run.exog, "calendar": calendar},
             "refusal": self.refusal,
             "instability": self.instability,
+            "stops_at_zero": self.stops_at_zero,
         }
 
     @classmethod
@@ -132,4 +140,5 @@ class SeriesFit:
         calendar = Calendar(**saved["calendar"])
         run = Run(saved["levels"], saved["exog"], calendar.until(len(saved["levels"])), calendar)
         found = state["findings"], Together(**state["together"])
-        return cls(mixture, *found, run, seed, state["refusal"], state["instability"])
+        limits = state["refusal"], state["instability"], state["stops_at_zero"]
+        return cls(mixture, *found, run, seed, *limits)

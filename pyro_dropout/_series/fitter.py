@@ -20,7 +20,7 @@ from pyro_dropout._series.findings import summarise, term_probabilities
 from pyro_dropout._series.fitted import PLOTTED_ROWS, SeriesFit
 from pyro_dropout._series.forms import choose_forms
 from pyro_dropout._series.mixture import Mixture
-from pyro_dropout._series.reading import Columns, Run, long_enough
+from pyro_dropout._series.reading import Columns, Run, long_enough, lowest
 from pyro_dropout._series.sampled import with_the_engines_floor
 from pyro_dropout._series.seasons import Terms, choose_lags, choose_terms, clock, usual_seasons
 from pyro_dropout._series.shocks import correlate, lean, together
@@ -73,6 +73,7 @@ class Fitter:
         standard, free = [units.standard(run) for run in runs], np.isin(asked, ["none", "log"])
         instability = about.instability(findings["unstable_share"], standard, units, free)
         about.odd_columns(runs, units, errors, rows.places, notices)
+        notices.caution(about.wilder_of_late(errors, self.names))
         about.forms(mixture.shares(), self.names, notices)
         about.seasons(units, term_probabilities(system)[1:], notices)
         about.empty_places(runs, units, notices)
@@ -91,7 +92,8 @@ class Fitter:
         findings["notices"] = notices.texts()
         end = runs[-1].rows(slice(-max(mixture.rows_needed(runs[-1]), PLOTTED_ROWS), None))
         shocks = together(system.model.likelihood, errors)
-        return SeriesFit(mixture, findings, shocks, end, seed, refusal, instability), model, guide
+        limits = refusal, instability, np.equal(asked, AUTO) & (lowest(runs) == 0)
+        return SeriesFit(mixture, findings, shocks, end, seed, *limits), model, guide
 
     def _fit_form(
         self,

@@ -14,7 +14,7 @@ import numpy as np
 
 from pyro_dropout._core.notices import Notices
 from pyro_dropout._series.notices import FEWEST_ROWS
-from pyro_dropout._series.reading import Columns, Run
+from pyro_dropout._series.reading import Columns, Run, lowest
 from pyro_dropout._series.screen import Screen
 from pyro_dropout._series.seasons import Terms, clock
 from pyro_dropout._series.transforms import AUTO, FORMS, Transforms
@@ -54,11 +54,11 @@ def choose_forms(
     notices: Notices,
 ) -> list[tuple[str, ...]]:
     """Return a form for each series, `PLACES` times. The first is levels or differences."""
-    lowest = np.nanmin(np.concatenate([run.levels for run in runs]), 0, initial=np.inf)
+    has_zero = lowest(runs) == 0
     is_auto = np.array([kind == AUTO for kind in asked])
     has_log = np.array([kind != AUTO and FORMS[kind].logged for kind in asked])
     for chosen, tell in ((is_auto, notices.note), (has_log, notices.caution)):
-        if listed := names.listed(chosen & (lowest == 0)):
+        if listed := names.listed(chosen & has_zero):
             tell(f"Fitted without logs, since a zero has none: {listed}.")
     # A seasonal difference uses up a season of every series, which a short one cannot spare.
     depths = sorted({terms.period if terms else 1, 1}, reverse=True)
@@ -66,7 +66,7 @@ def choose_forms(
     places, scarce = [], []
     columns = terms and terms.at(np.concatenate([clock(run) for run in runs]))
     for i, kind in enumerate(asked):
-        kinds = [_unlogged(kind) if lowest[i] == 0 else kind]
+        kinds = [_unlogged(kind) if has_zero[i] else kind]
         if kind == AUTO:
             own = [replace(run, levels=run.levels[:, [i]]) for run in runs]
             kinds = _plausible(own, partial(_screen, own, terms, columns, lags), depths)

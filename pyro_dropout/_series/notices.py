@@ -28,8 +28,11 @@ EXTREME, EXTREME_SHARE = 20.0, 0.3
 #: Series that correlate by more than this are named.
 NEAR_COPY = 0.995
 
-#: The chance that series without a season get a warning of one.
-FALSE_SEASON = 1e-4
+#: The chance that series get a warning of a season or of wilder errors that they do not have.
+FALSE_ALARM = 1e-4
+
+#: The latest errors are a fifth of all, and at most so many.
+LATEST = 60
 
 UNDATED_HISTORY = (
     "history has no dates, so for the trend and the season it is taken to start where the fitted "
@@ -90,12 +93,27 @@ def missed_season(errors: np.ndarray, times: np.ndarray, period: int, names: Col
     between, within = (places.count() > 0).sum() - 1, ranks.count() - (places.count() > 0).sum()
     left = ((ranks - places.transform("mean")) ** 2).sum()
     ratio = (ranks.var(ddof=0) * ranks.count() - left) / between / (left / within)
-    if listed := names.listed(stats.f.sf(ratio, between, within) < FALSE_SEASON / len(names)):
+    if listed := names.listed(stats.f.sf(ratio, between, within) < FALSE_ALARM / len(names)):
         return (
             f"The errors repeat every {period} periods in {listed}. A season that is left out "
             f"spoils forecasts and can show as edges: set seasonal to {period}."
         )
     return None
+
+
+def wilder_of_late(errors: np.ndarray, names: Columns) -> str | None:
+    """Warn where the largest tenth of the errors crowd into the last rows, and double the usual."""
+    sizes, count = pd.DataFrame(abs(errors)), min(len(errors) // 5, LATEST)
+    is_large, latest = sizes > sizes.quantile(0.9), sizes.tail(count)
+    large = is_large.tail(count).sum()
+    chance = stats.hypergeom.sf(large - 1, sizes.count(), is_large.sum(), latest.count())
+    is_wilder = (chance < FALSE_ALARM / len(names)) & (latest.median() > 2 * sizes.median())
+    if not (listed := names.listed(is_wilder.to_numpy())):
+        return None
+    return (
+        f"In the last {count} rows the errors of {listed} are over twice their usual size. The "
+        "bands are for the usual size, and too narrow if this lasts: fit the recent rows alone."
+    )
 
 
 def what_was_done(

@@ -171,6 +171,10 @@ def without_codes(runs: list[Run], names: Columns, inputs: Columns, notices: Not
     ]
 
 
+def lowest(runs: Sequence[Run]) -> np.ndarray:
+    return np.nanmin(np.concatenate([run.levels for run in runs]), 0, initial=np.inf)
+
+
 def long_enough(runs: list[Run], lags: int, depth: int, notices: Notices) -> list[Run]:
     """Return the runs that have a row to predict, after `depth` differences."""
     usable = [run for run in runs if len(run.levels) > lags + depth]

@@ -56,6 +56,9 @@ class Simulation:
 class Forecast(Simulation):
     """Futures in levels, ``(draws, steps, series)``. Summaries are DataFrames if the data were.
 
+    For a series that has zeros and nothing below, the summaries stop at zero. The paths do not,
+    since that would raise their sums.
+
     Attributes
     ----------
     index : pandas.Index
@@ -64,6 +67,7 @@ class Forecast(Simulation):
 
     index: pd.Index
     _past: pd.DataFrame = field(repr=False)
+    _floor: np.ndarray = field(repr=False)
 
     def plot(self, name: Any = None, *, ax: Any = None) -> Any:
         """Draw a series' recent past and the fan of its futures; by default the first series'."""
@@ -71,9 +75,12 @@ class Forecast(Simulation):
 
         column = 0 if name is None else self._columns.position(name)
         past = self._past.iloc[:, column].rename(self.names[column])
-        return plot_forecast(past, self.paths[..., column], index=self.index, ax=ax)
+        ax = plot_forecast(past, self.paths[..., column], index=self.index, ax=ax)
+        ax.set_ylim(bottom=max(ax.get_ylim()[0], self._floor[column]))
+        return ax
 
     def _labelled(self, values: np.ndarray) -> Any:
+        values = np.maximum(values, self._floor)
         return pd.DataFrame(values, self.index, self.names) if self._columns.named else values
 
 

@@ -66,3 +66,22 @@ def test_a_moving_mean_takes_gaps_conditions_and_any_history(tmp_path):
     assert_allclose(var.forecast(30, series[-9:-1]).median, -16, atol=1.5)
     usual = var.forecast(30, given={0: ahead.mean[:3, 0]})
     assert_allclose(usual.mean, ahead.mean, atol=0.2)
+
+
+def test_counts_are_not_forecast_below_zero(tmp_path):
+    rng = np.random.default_rng(0)
+    rare = (rng.random(150) < 0.2) * rng.poisson(8, 150)
+    counts = np.column_stack([rare, rng.poisson(200 * 0.96 ** np.arange(150)), noise(150, 1)])
+    DropoutVAR().fit(counts).save(tmp_path / "var.pdo")
+    var = load(tmp_path / "var.pdo")
+    ahead = var.forecast(30)
+    assert_allclose(np.sign(ahead.interval(0.9)[0][-1]), [0, 0, -1])
+    assert ahead.mean[-1, 0] == pytest.approx(rare.mean(), abs=0.3) and ahead.median[-1, 1] >= 0
+    assert var.forecast(1, given={0: [-2]}).median[0, 0] == -2
+
+
+def test_errors_that_have_grown_are_warned_of():
+    series = noise(300, 2)
+    series[240:, 1] *= 4
+    with pytest.warns(UserWarning, match="last 59 rows the errors of 1 are over twice"):
+        DropoutVAR().fit(series)

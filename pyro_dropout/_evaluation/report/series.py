@@ -45,6 +45,7 @@ class SeriesResults:
     # by season, for each series offered it: name, prob, places, draws (draws, places), unit, ends
     seasons: Sequence[Sequence[Mapping[str, Any]]] = ()
     given: Sequence[str] = ()  # the series on whose future values the paths are conditioned
+    floor: Array | float = -np.inf  # by series, the least forecast that is quoted
     cautions: Sequence[str] = ()
     notes: Sequence[str] = ()
 
@@ -96,7 +97,8 @@ def _forecasts(results: SeriesResults, names: Sequence[str]) -> list[dict[str, A
     rows = []
     for column, name in enumerate(names):
         paths, known = results.paths[..., column], results.history.iloc[:, column].dropna()
-        ends = [(np.median(step), *np.quantile(step, TAILS)) for step in paths.T[[0, -1]]]
+        steps = np.maximum(results.paths[:, [0, -1]], results.floor)[..., column].T
+        ends = [(np.median(step), *np.quantile(step, TAILS)) for step in steps]
         rows.append(
             {
                 "name": name,
