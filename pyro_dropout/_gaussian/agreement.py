@@ -45,11 +45,9 @@ _MISORDERED = (
 
 
 class Agreement(NamedTuple):
-    slack: float  # s, with the signs as given
     flipped: np.ndarray  # Whether each column disagrees, and would agree with the other sign.
     odd: np.ndarray  # Whether it disagrees otherwise.
-    left: float  # s, with the signs put right
-    explained: float  # z' corr^-1 z, likewise
+    explained: float  # z' corr^-1 z, with the signs put right
 
 
 class _Fit(NamedTuple):
@@ -62,7 +60,7 @@ class _Fit(NamedTuple):
 def check_agreement(z: np.ndarray, values: np.ndarray, vectors: np.ndarray) -> Agreement:
     """Take the correlations by their eigenvalues, which are at least 0, and their vectors."""
     given, limit = z, max(-ndtri(0.005 / len(z)), 4)
-    first = fit = _fit(z, values, vectors)
+    fit = _fit(z, values, vectors)
     is_tied = np.zeros(len(z), dtype=bool)
     for _ in range(_MOST_FLIPS):
         # A flip inflates the slack, which would hide it. So the slack is fitted again.
@@ -81,7 +79,11 @@ def check_agreement(z: np.ndarray, values: np.ndarray, vectors: np.ndarray) -> A
     is_odd = is_tied | (z != given) | (~agrees & (abs(fit.effect) > _IMPLAUSIBLE * abs(z).max()))
     is_odd &= is_judged & ~is_flipped
     explained = ((z @ vectors) ** 2 / (values + fit.slack)).sum()
-    return Agreement(first.slack, is_flipped, is_odd, fit.slack, float(explained))
+    return Agreement(is_flipped, is_odd, float(explained))
+
+
+def likeliest_slack(z: np.ndarray, values: np.ndarray, vectors: np.ndarray) -> float:
+    return _fit(z, values, vectors).slack
 
 
 def refuse_squares(z: np.ndarray, corr: np.ndarray) -> None:

@@ -43,6 +43,7 @@ class Settled(NamedTuple):
     loss: float  # About minus twice the log-evidence.
     noise: Noise
     masks: np.ndarray  # Where each chain ended.
+    keep_prob: np.ndarray  # From a short run.
 
 
 class Summaries:
@@ -63,20 +64,22 @@ class Summaries:
         slacks, starts = LEAST_SLACK * 1.4 ** np.arange(70), none
         variances = self.scales[:, None, None] * self.values + slacks[:, None]
         for _ in range(_MOST_PILOTS):
-            before, (losses, starts) = noise, self._losses(variances, noise, starts, rng)
+            before, (losses, pilot) = noise, self._losses(variances, noise, starts, rng)
+            starts = pilot.masks[:, -1]
             losses += 2 * slacks / (self.scales[:, None] + slacks) / _SLACK_SHARE
             i, j = np.unravel_index(losses.argmin(), losses.shape)
             if (noise := Noise(self.scales[i], slacks[j])) == before:
                 break
-        found = Settled(losses[i, j] + _EVIDENCE, noise, starts)
+        found = Settled(losses[i, j] + _EVIDENCE, noise, starts, pilot.keep_prob)
 
         exact, inverse = Noise(1.0, LEAST_SLACK), self.vectors / (least := variances[0, 0])
         is_clear = (inverse @ self.y) ** 2 > prior.FLOOR**2 * (inverse * self.vectors).sum(1)
         are_few = is_clear.sum() <= max(4, len(self.y) / 10)
         if slack > LEAST_SLACK and not are_few:
             return found
-        loss, starts = self._losses(least, exact, none | (is_clear & are_few), rng)
-        return found if found.loss < loss else Settled(float(loss), exact, starts)
+        loss, pilot = self._losses(least, exact, none | (is_clear & are_few), rng)
+        rival = Settled(float(loss), exact, pilot.masks[:, -1], pilot.keep_prob)
+        return found if found.loss < loss else rival
 
     def sample(
         self, noise: Noise, starts: np.ndarray, rng: np.random.Generator, effort: float = 1
@@ -95,8 +98,8 @@ class Summaries:
 
     def _losses(
         self, variances: np.ndarray, noise: Noise, starts: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Run briefly under `noise`. Return the loss under each of `variances`, and the masks."""
+    ) -> tuple[np.ndarray, Chains]:
+        """Run briefly under `noise`. Return the loss under each of `variances`, and the run."""
         pilot, size = self.sample(noise, starts, rng, effort=0.05), len(self.y)
         weights = pilot.weights.reshape(-1, size)
         squares = ((self.y - weights[:: 1 + len(weights) // _DRAWS] @ self.x.T) ** 2).mean(0)
@@ -104,4 +107,4 @@ class Summaries:
         kept, sizes = pilot.keep_prob.sum(), np.maximum(pilot.effect[:, 0] ** 2, prior.FLOOR**2)
         price = pilot.keep_prob @ np.log(sizes) - 2 * betaln(1 + kept, 1 + max(size - kept, 0))
         variances = variances * pilot.noise
-        return (np.log(variances) + squares / variances).sum(-1) + price, pilot.masks[:, -1]
+        return (np.log(variances) + squares / variances).sum(-1) + price, pilot

@@ -10,10 +10,19 @@ from pyro_dropout._core.checks import check_fraction
 from pyro_dropout._core.notices import warn
 from pyro_dropout._core.runtime import seed_of
 from pyro_dropout._core.words import listing
-from pyro_dropout._gaussian.agreement import check_agreement, refuse_slips, refuse_squares
+from pyro_dropout._gaussian.agreement import (
+    check_agreement,
+    likeliest_slack,
+    refuse_slips,
+    refuse_squares,
+)
 from pyro_dropout._gaussian.chains import flag_disagreement
 from pyro_dropout._gaussian.findings import Signal, control_fdr, credible_sets, find_signals
 from pyro_dropout._gaussian.mismatch import Summaries
+from pyro_dropout._gaussian.signs import price_of_flips, with_signs
+
+#: More flipped signs than this share, or any if all z have one, may be a slip with the whole table.
+_MOST_FLIPPED = 0.1
 
 
 class SummarySelection:
@@ -42,7 +51,8 @@ def select_from_summary(z: Any, corr: Any, n: float, *, random_state: Any = 0) -
     The model, the prior and the sampler are those of `DropoutRegressor`. Where `corr` fits `z`
     only roughly, as when it is from other people, the model allows for that, and a warning says so.
     Columns whose z disagrees with their neighbours' are named in a warning. Those that would agree
-    with the other sign, as when alleles are swapped, are left out, with a probability of 0.
+    with the other sign, as when alleles are swapped, are left out, with a probability of 0, unless
+    they then probably hold an effect.
     Statistics that cannot have come from `corr` and `n` are refused, with the likely cause.
 
     Parameters
@@ -75,17 +85,20 @@ def select_from_summary(z: Any, corr: Any, n: float, *, random_state: Any = 0) -
     z, corr = z[masks], corr[masks[:, None], masks]
     spectrum, rng = _spectrum(corr), np.random.default_rng(seed_of(random_state))
     found, model = check_agreement(z, *spectrum), Summaries(z, *spectrum, n)
-    loss, noise, starts = model.settled(found.slack, rng)
-    is_flipped, is_odd = found.flipped, found.odd
+    slack = likeliest_slack(z, *spectrum)
+    settled, is_flipped, is_odd = model.settled(slack, rng), found.flipped, found.odd
     if is_flipped.any():
         # Opposite effects on neighbours look like flipped signs. The evidence tells them apart.
-        other = Summaries(np.where(is_flipped, -z, z), *spectrum, n).settled(found.left, rng)
-        if other.loss + is_flipped.sum() * 2 * np.log(len(z)) < loss:
-            _, noise, starts = other
+        signs, other = with_signs(z, *spectrum, n, is_flipped, rng)
+        if other.loss + price_of_flips(signs.sum(), len(z)) < settled.loss:
+            settled, is_flipped, is_odd = other, signs, is_odd & ~signs
         else:
-            is_flipped, is_odd = is_flipped & False, (is_odd | is_flipped) & noise.is_mismatch
-    if noise.is_mismatch or is_flipped.any():
-        refuse_slips(z, corr, found.slack)
+            is_odd = (is_odd | is_flipped) & settled.noise.is_mismatch
+            is_flipped = is_flipped & False
+    _, noise, starts, guess = settled
+    has_both_signs = z.min() < 0 < z.max()
+    if noise.is_mismatch or is_flipped.mean() > _MOST_FLIPPED * has_both_signs:
+        refuse_slips(z, corr, slack)
     # With correlations from other rows, each column may add 1 by chance. But n = p is a known slip.
     chance = (2 * len(z)) ** 0.5
     if found.explained > n - 1 + (2 * chance if n == len(z) else len(z) + 4 * chance):
@@ -94,10 +107,13 @@ def select_from_summary(z: Any, corr: Any, n: float, *, random_state: Any = 0) -
             "of the outcome. n counts the people or rows behind z, and not the variants, nor the "
             "people behind corr."
         )
-    flipped, odd = ([names[j] for j in np.sort(masks[c])] for c in (is_flipped, is_odd))
-    _flag(flipped, odd, noise.is_mismatch)
-    if flipped:
-        kept = ~is_flipped
+    # Were a column with an effect left out, its neighbours would make a false set.
+    is_out = is_flipped & (guess < 0.5)
+    marked = is_out, is_flipped & ~is_out, is_odd
+    left_out, turned, odd = ([names[j] for j in np.sort(masks[c])] for c in marked)
+    _flag(left_out, turned, odd, noise.is_mismatch)
+    if is_flipped.any():
+        kept, z = ~is_out, np.where(is_flipped, -z, z)
         masks, starts, corr = masks[kept], starts[:, kept], corr[kept][:, kept]
         model = Summaries(z[kept], *_spectrum(corr), n)
     chains = model.sample(noise, starts, rng)
@@ -105,7 +121,7 @@ def select_from_summary(z: Any, corr: Any, n: float, *, random_state: Any = 0) -
     keep_prob = np.zeros(len(z))
     keep_prob[masks] = chains.keep_prob
     signals = find_signals(keep_prob, masks, chains.masks.reshape(-1, len(masks)), abs(corr))
-    return SummarySelection(names, keep_prob, signals, flipped)
+    return SummarySelection(names, keep_prob, signals, left_out)
 
 
 def _spectrum(corr: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -117,13 +133,16 @@ def _spectrum(corr: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return values.clip(min=0), vectors
 
 
-def _flag(flipped: list[Any], odd: list[Any], is_mismatched: bool) -> None:
-    if flipped:
-        warn(
-            f"z disagrees with corr for {listing(flipped, 20, repr)}, and would agree with the "
-            "sign flipped. Check which allele or direction each counts. Such columns are left out, "
-            "with probability 0."
-        )
+def _flag(left_out: list[Any], turned: list[Any], odd: list[Any], is_mismatched: bool) -> None:
+    for flipped, fate in [
+        (left_out, "are left out, with probability 0, so a set near them may lack its cause"),
+        (turned, "probably hold an effect, so they stay in, with the other sign"),
+    ]:
+        if flipped:
+            warn(
+                f"z disagrees with corr for {listing(flipped, 20, repr)}, and would agree with the "
+                f"sign flipped. Check which allele or direction each counts. These columns {fate}."
+            )
     if odd:
         warn(
             f"z disagrees with corr for {listing(odd, 20, repr)}. Check them before trusting any "

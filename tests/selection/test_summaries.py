@@ -183,3 +183,32 @@ def test_whole_numbers_are_labels_too():
     z = pd.Series([0.2, 9, 0.1]).sort_values(ascending=False)
     corr = pd.DataFrame([[1, 0, 0.8], [0, 1, 0], [0.8, 0, 1]])
     assert select_from_summary(z, corr, 1000).select() == [1]
+
+
+def test_a_flipped_column_that_holds_an_effect_stays_in():
+    z, corr, _ = region(0, size=15)
+    z[[15, 63]] *= -1
+    with pytest.warns(UserWarning, match="sign flipped") as said:
+        found = select_from_summary(z, corr, 1e5)
+    assert found.left_out_ == [63] and held(found) == [[15], [60]]
+    assert any("for 15, and" in str(w.message) and "stay in" in str(w.message) for w in said)
+
+
+def blocks(seed, effects):
+    """Blocks of ten, in which columns are near-copies or only loosely linked."""
+    rng = np.random.default_rng(seed)
+    loadings = np.resize([0.99, 0.99, 0.9, 0.6, -0.6, 0.95, -0.95, 0.8, -0.99, 0.7], 120)
+    corr = np.kron(np.eye(12), np.ones((10, 10))) * np.outer(loadings, loadings)
+    np.fill_diagonal(corr, 1)
+    noise = np.linalg.cholesky(corr) @ rng.normal(size=120)
+    return corr[:, list(effects)] @ list(effects.values()) + noise, corr
+
+
+@pytest.mark.filterwarnings("ignore:z disagrees with corr for")
+@pytest.mark.parametrize("seed", range(3))
+def test_many_flips_give_no_false_sets_and_hide_no_opposite_effects(seed):
+    z, corr = blocks(seed, {2: 8, 32: -8, 62: 30, 65: -30})
+    z[[0, 3, 34, 36, 91, 108]] *= -1
+    found = select_from_summary(z, corr, 1e5)
+    assert found.select() == [2, 32, 62, 65] and len(found.credible_sets()) == 4
+    assert {0, 3, 34, 36} <= {*found.left_out_}
