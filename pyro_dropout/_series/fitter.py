@@ -35,7 +35,8 @@ from pyro_dropout.guides import FixedGuide, MaskGuide, UORGuide
 _FOR_FORECASTS = 0.25
 
 #: The prior probability that a differenced series drifts, unless its levels have shown a trend.
-_DRIFT_PRIOR = 0.5
+#: What is kept by the month, the quarter or the year mostly does.
+_DRIFT_PRIOR, _SLOW_DRIFT_PRIOR = 0.5, 0.95
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,9 @@ class Fitter:
         forms = Counter(choose_forms(asked, runs, self.names, terms, lags, notices))
         first, *others = (Transforms(k, self.names, terms.period if terms else 1) for k in forms)
         runs = long_enough(runs, lags, first.depth, notices)
+        is_slow = isinstance(runs[-1].calendar.spacing, int)
+        drifts = np.full(len(self.names), _SLOW_DRIFT_PRIOR if is_slow else _DRIFT_PRIOR)
         with held_back() as held:
-            drifts = np.full(len(self.names), _DRIFT_PRIOR)
             system, posterior, rows = self._fit_form(runs, first, terms, notices, drifts)
             later = terms, Notices(), np.fmax(drifts, term_probabilities(system)[0]), _FOR_FORECASTS
             rest = [self._fit_form(runs, transforms, *later)[0] for transforms in others]

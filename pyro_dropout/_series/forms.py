@@ -111,9 +111,11 @@ def _plausible(
     if has_mean and flat.evidence(rows) > max(of_changes) + DECISIVE:
         return [kinds[0]]
     # Lags of the differences can mimic a return to the mean, so a short series need not win.
-    has_level = has_mean or (has_line and of_levels > of_changes[0] + DECISIVE)
+    of_smoothed = screen_of(kinds[3]).evidence(rows)
+    has_level = has_mean or (has_line and of_levels > max(of_changes[0] + DECISIVE, of_smoothed))
     has_season = width == 3 and level.season_gain(rows) > DECISIVE
-    wanders = not has_level and level.returns(rows, lasting=False) > RETURNS
+    is_noisy = level.returns(rows, lasting=False) > RETURNS
+    wanders = is_noisy and not has_level and of_smoothed > max(of_changes)
     chosen = has_level, True, has_season, wanders
     return [kind for kind, ok in zip(kinds, chosen, strict=True) if ok]
 

@@ -52,7 +52,7 @@ def test_a_drift_goes_on_as_far_as_it_is_clear(drift, low, high):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_level_that_shifted_stays(seed):
     var = DropoutVAR().fit(shifted(seed))
-    assert var.transforms_[0] == {"diff": 0.5, "smoothed_diff": 0.5}
+    assert "none" not in var.transforms_[0]
     assert var.forecast(60).median[-1, 0] == pytest.approx(-16, abs=1)
 
 
@@ -60,6 +60,7 @@ def test_a_moving_mean_takes_gaps_conditions_and_any_history(tmp_path):
     series = shifted()
     series[[0, 150, 190, 199]] = np.nan
     var = DropoutVAR().fit(series)
+    assert var.transforms_[0] == {"diff": 0.5, "smoothed_diff": 0.5}
     var.save(tmp_path / "var.pdo")
     ahead = var.forecast(30)
     assert_allclose(load(tmp_path / "var.pdo").forecast(30, series).paths, ahead.paths)
