@@ -57,8 +57,9 @@ def test_a_level_that_shifted_stays(seed):
 
 
 def test_a_moving_mean_takes_gaps_conditions_and_any_history(tmp_path):
-    series = shifted()
-    series[[0, 150, 190, 199]] = np.nan
+    level = 4 * np.sin(np.linspace(0, 2.5 * np.pi, 600)) - 20  # It ends flat, at -16.
+    series = level + noise(600, 1)[:, 0]
+    series[[0, 550, 590, 599]] = np.nan
     var = DropoutVAR().fit(series)
     assert var.transforms_[0] == {"diff": 0.5, "smoothed_diff": 0.5}
     var.save(tmp_path / "var.pdo")
