@@ -20,6 +20,9 @@ from pyro_dropout._gaussian.solve import Gaussian
 #: The spreads' steps end when no covariance changes by this share, for a start and for the result.
 _MOST_STEPS, ROUGH, FINE = 30, 0.03, 0.002
 
+#: The search for the spreads ends at a step that gains less.
+_LEAST_NATS = 1e-3
+
 #: Doubt about more weights than this is summed up by so many random draws.
 _MOST_PROBES = 24
 
@@ -124,7 +127,7 @@ class _Evidence:
             return [own.unpacked(k, values[s]) for own, s in zip(parts, spans, strict=True)]
 
         scale = sum(own.count for own in parts) ** 0.5
-        options = {"eps": 1e-4, "ftol": 1e-6, "gtol": 1e-3, "maxiter": 30}
+        options = {"eps": 1e-4, "ftol": _LEAST_NATS / scale, "gtol": 1e-3, "maxiter": 30}
         first = self(at(start := start.clip(*np.transpose(bounds))))[0]
         found = minimize(
             lambda values: (first - self(at(values))[0]) / scale,

@@ -1,17 +1,20 @@
 """Factors of a sparse precision. The largest grouping comes first, and so little fills in."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import qdldl
 import scipy.sparse
 from scipy.linalg import lapack
-from scipy.sparse.linalg import splu
 
 from pyro_dropout._gaussian.solve import inverse_root
 
 #: Clusters and a drift make a band at most so wide. The rest is a border, dense if within so many
-#: columns or cells. That is some twenty times as fast as a sparse factor.
+#: columns or cells. That is some five times as fast as a sparse factor.
 _WIDEST_BAND, _MOST_BORDER, _MOST_CELLS = 3, 100, 1_000_000
+
+_FEW_UNITS = 10
 
 #: LAPACK solves for one column after another. For more than so many, whole rows are quicker.
 _WIDE = 300
@@ -27,17 +30,37 @@ class Pattern:
         self.width = 1 + int((row - column)[self.in_band].max(initial=0))
         self.band = (column * self.width + row - column)[self.in_band]
         self.border = ((row - lead) * size + column)[self.in_border]
+        # In a panel, each unit's effects meet its own run of the band, and most cells stay empty.
+        runs, rest = lead - len(np.unique(row[self.in_band & (row > column)])), size - lead
+        is_small = rest <= _MOST_BORDER or rest * size <= _MOST_CELLS
+        self.is_dense = is_small and not (self.width > 1 and _FEW_UNITS < runs <= rest)
+        self._solver: Any = None
 
     def factorised(self, values: np.ndarray) -> "Bordered | Sparse":
+        """The factor serves until the next call."""
         size, lead, rest = self.size, self.lead, self.size - self.lead
-        if rest <= _MOST_BORDER or rest * size <= _MOST_CELLS:
+        if self.is_dense:
             band = np.bincount(self.band, values[self.in_band], lead * self.width)
             border = np.bincount(self.border, values[self.in_border], rest * size)
             try:
                 return Bordered(band.reshape(lead, -1).T, border.reshape(rest, size).T)
             except np.linalg.LinAlgError:  # Far from their peak, cut points curve the wrong way.
                 pass
-        return Sparse(scipy.sparse.csc_array((values, self.places), (size, size)))
+        is_upper, slots, upper = self._upper
+        upper.data = np.bincount(slots, values[is_upper])
+        if self._solver:
+            self._solver.update(upper, upper=True)
+        else:
+            self._solver = qdldl.Solver(upper, upper=True)
+        return Sparse(self._solver)
+
+    @cached_property
+    def _upper(self) -> tuple[np.ndarray, np.ndarray, Any]:
+        """Which entries are in the upper triangle, their slots there, and a matrix to hold it."""
+        size, (row, column) = self.size, np.asarray(self.places, dtype=int)
+        keys, slots = np.unique((column * size + row)[row <= column], return_inverse=True)
+        entries = np.ones(len(keys)), (keys % size, keys // size)
+        return row <= column, slots, scipy.sparse.csc_matrix(entries, (size, size))
 
 
 class Bordered:
@@ -77,14 +100,18 @@ class Bordered:
 
 
 class Sparse:
-    """The same for any pattern, by SuperLU."""
+    """The same for any pattern, by QDLDL."""
 
-    def __init__(self, matrix: Any) -> None:
-        self.factor = splu(matrix, "NATURAL", diag_pivot_thresh=0)
-        self.log_det = np.log(abs(self.factor.U.diagonal())).sum()
+    def __init__(self, solver: Any) -> None:
+        self.solver = solver
+
+    @property
+    def log_det(self) -> float:
+        return np.log(abs(self.solver.factors()[1])).sum()
 
     def halves(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return values, self.solve(values)
 
     def solve(self, values: np.ndarray) -> np.ndarray:
-        return self.factor.solve(values) if values.size else values
+        columns = values.reshape(len(values), -1).T
+        return np.reshape([self.solver.solve(own) for own in columns], values.T.shape).T

@@ -34,8 +34,10 @@ def test_unrelated_random_walks_are_seldom_selected():
 
 
 def test_short_walks_are_seldom_selected_though_they_hide_their_drift():
-    walks = np.random.default_rng(0).normal(size=(10, 50, 8)).cumsum(1)
-    assert sum(len(DropoutRegressor().fit(own[:, 1:], own[:, 0]).select(0.1)) for own in walks) <= 3
+    """With nothing to find, the false discovery rate is the share of fits that select anything."""
+    walks = np.random.default_rng(0).normal(size=(20, 50, 8)).cumsum(1)
+    fits = [DropoutRegressor().fit(own[:, 1:], own[:, 0]) for own in walks]
+    assert np.mean([bool(fit.select(0.1)) for fit in fits]) <= 0.2
 
 
 @pytest.mark.parametrize("kind", ["classes", "counts", "ranks", "times"])

@@ -29,6 +29,19 @@ def test_a_band_with_any_border_is_factorised(width, border, count):
     assert_allclose(left.T @ right, values.T @ solved, atol=1e-10)
 
 
+def test_a_panel_is_factorised_again_with_other_values(rng):
+    units, links = np.arange(120) // 6, 1.0 * (np.arange(1, 120) % 6 > 0)
+    z = scipy.sparse.hstack([scipy.sparse.eye_array(120), np.eye(20)[units]])
+    prior = scipy.sparse.diags_array(np.pad(-0.4 * links, (0, 20)), offsets=1)
+    sparse = scipy.sparse.coo_array((z.T @ z + prior + prior.T).toarray() + np.eye(140))
+    pattern, values = Pattern(sparse.coords, 140), rng.normal(size=(140, 3))
+    for scale in (1.0, 3.0):
+        factor, matrix = pattern.factorised(scale * sparse.data), scale * sparse.toarray()
+        assert_allclose(factor.log_det, np.linalg.slogdet(matrix)[1])
+        for own in (values, values[:, 0], values[:, :0]):
+            assert_allclose(factor.solve(own), np.linalg.solve(matrix, own), atol=1e-10)
+
+
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("dtype", [np.float32, float])
 def test_products_of_columns_do_not_depend_on_their_storage(rng, order, dtype):
