@@ -156,7 +156,7 @@ class Budget:
         """Skip the blocks that do least for their cost, as many as change the output least.
 
         Each depth is judged at the final size, with units making up the rest. Here they go at
-        once, which overstates their harm. So a block goes only for a gain of two standard errors.
+        once, which overstates their harm. So a block goes only if that halves the harm.
         """
 
         def harm(masks: list[Tensor]) -> Tensor:
@@ -178,9 +178,8 @@ class Budget:
         depths = [mask for mask, is_fit in zip(depths, fits, strict=True) if is_fit] or depths[-1:]
         depths = depths[: max(int((sizes(depths, none) >= self.share - SLACK).sum()), 1)]
         harms = harm([self._narrowed(mask, self.share) for mask in depths])
-        excess = harms - harms[:, harms.sum(0).argmin(), None]
-        error = excess.std(0, correction=0) / max(len(excess) - 1, 1) ** 0.5
-        return depths[(excess.mean(0) <= 2 * error).nonzero()[0, 0]]
+        total = harms.sum(0)
+        return depths[(total <= 2 * total.min()).nonzero()[0, 0]]
 
     def _without(self, blocks: list[str]) -> Tensor:
         mask = self.mask.clone()
