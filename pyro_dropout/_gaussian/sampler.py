@@ -1,5 +1,6 @@
 """The engine's first output: the posterior over masks and weights, from Markov chains."""
 
+from dataclasses import replace
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -14,8 +15,8 @@ from pyro_dropout._gaussian.chains import (
     run_chains,
     with_loose,
 )
-from pyro_dropout._gaussian.clusters import FINE, ROUGH, Clusters, with_spreads
-from pyro_dropout._gaussian.expansion import Expansion
+from pyro_dropout._gaussian.clusters import FINE, ROUGH, Clusters, effects_variance, with_spreads
+from pyro_dropout._gaussian.expansion import Expansion, Point
 from pyro_dropout._gaussian.prior import Blocks
 from pyro_dropout._gaussian.sampled import Sampled, kept_columns
 from pyro_dropout._gaussian.screen import screen
@@ -94,9 +95,11 @@ def settled(expansion: Expansion, blocks: Blocks, columns: np.ndarray) -> Expans
 
 
 def _has_settled(before: Expansion, after: Expansion) -> bool:
-    if before.latent:
-        return cast(Clusters, after.latent).change_from(cast(Clusters, before.latent)) < _SETTLED
-    return abs(np.log(after.curvature.sum() / before.curvature.sum())) < _SETTLED_ROWS
+    old, new = (cast(Clusters, own.latent) for own in (before, after))
+    if old and new.change_from(old) >= _SETTLED:
+        return False
+    change = np.log(after.curvature.sum() / before.curvature.sum())
+    return before.is_exact or abs(change) < _SETTLED_ROWS
 
 
 def _most_lines(expansion: Expansion) -> int:
@@ -104,10 +107,20 @@ def _most_lines(expansion: Expansion) -> int:
 
 
 def _towards(expansion: Expansion, blocks: Blocks, sampled: Sampled) -> Expansion:
-    if not expansion.latent:
-        # Rows that the kept columns explain with ease have no curvature, so that dropping the one
-        # that separates them would seem to cost nothing (Hauck & Donner 1977).
-        return expansion.at(expansion.within_reach(sampled.point(expansion)), _STEP)
+    tuned = _with_spreads(expansion, blocks, sampled) if expansion.latent else expansion
+    if expansion.is_exact:
+        return tuned
+    # Rows that the kept columns explain with ease have no curvature, so that dropping the one
+    # that separates them would seem to cost nothing (Hauck & Donner 1977).
+    mean, var = sampled.point(expansion)
+    if tuned.latent:
+        expansion = replace(expansion, latent=tuned.latent, outcome=tuned.outcome)
+        mean = mean + tuned.latent.z @ expansion.effects(mean)
+    point = Point(mean, var + effects_variance(expansion))
+    return expansion.at(expansion.within_reach(point), _STEP)
+
+
+def _with_spreads(expansion: Expansion, blocks: Blocks, sampled: Sampled) -> Expansion:
     keep = np.append(sampled.keep_prob, 1)[blocks.groups]
     lines = np.argsort(-keep, kind="stable")[: _most_lines(expansion)]
     lines = np.sort(lines[keep[lines] > 0.2])

@@ -199,3 +199,16 @@ def test_random_effects_leave_to_the_inputs_what_those_explain(has_slope, rng):
     assert table["effect"].iloc[0] == pytest.approx(peer.params["a"], abs=peer.bse["a"] / 2)
     spread = peer.cov_re.iloc[-1, -1] ** 0.5
     assert table["spread"].dropna().iloc[-1] == pytest.approx(spread, abs=0.08)
+
+
+@pytest.mark.parametrize("varies", ["by row", "by patient"])
+@pytest.mark.parametrize("is_flag", [False, True])
+def test_an_input_that_all_but_separates_the_classes_is_kept_beside_clusters(varies, is_flag):
+    for rng in map(np.random.default_rng, range(3)):
+        patient, X = np.arange(300) // 5, pd.DataFrame(rng.normal(size=(300, 3))).add_prefix("x")
+        x = rng.normal(size=300)[patient if varies == "by patient" else slice(None)]
+        X = X.assign(x0=np.sign(x) if is_flag else x, patient=patient)
+        y = 30 * X["x0"] + rng.logistic(size=60)[patient] > 0
+        model = DropoutClassifier(random_effects=["patient"]).fit(X, y)
+        assert model.keep_prob_[0] > 0.99
+        assert model.predict_proba(X)[np.arange(300), 1 * y].mean() > 0.9
