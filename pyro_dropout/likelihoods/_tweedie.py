@@ -85,13 +85,16 @@ class Tweedie(Likelihood):
 
     def peak(self, y: Tensor, *noise: Tensor) -> tuple[Tensor, Tensor]:
         place = y.maximum(1e-3 * self.mean_amount.to(y))
-        return place.log(), self.row_information(place.log(), *noise).rsqrt().clamp(max=0.7)
+        return place.log(), self._fisher(place.log(), *noise).rsqrt().clamp(max=0.7)
 
-    def row_information(self, f: Tensor, *noise: Tensor) -> Tensor:
+    def row_information(self, f: Tensor, *noise: Tensor) -> None:
+        """The log-density is concave. By Fisher's curvature, a step to a huge y would overshoot."""
+
+    def _fisher(self, f: Tensor, *noise: Tensor) -> Tensor:
         return ((2 - noise[1]) * f.clamp(-_MAX_LOG, _MAX_LOG)).exp() / noise[0]
 
     def information(self) -> Tensor:
-        return self.row_information(self.mean_amount.log(), *self.noise())
+        return self._fisher(self.mean_amount.log(), *self.noise())
 
     def initialize(self, y: Tensor, weight: Tensor, offset: Tensor | None = None) -> Tensor:
         assign(self.mean_amount, (weight * y).sum(0).clamp(min=1e-30))

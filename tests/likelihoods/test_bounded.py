@@ -9,6 +9,8 @@ from pyro.optim import Adam
 from scipy import integrate, stats
 
 from pyro_dropout import GLM, Moments
+from pyro_dropout._gaussian.expansion import Point
+from pyro_dropout._variational.outcome import Observed
 from pyro_dropout.guides import FORGuide
 from pyro_dropout.likelihoods import Beta, Binomial, Tweedie
 from tests import cases
@@ -93,3 +95,12 @@ def test_stock_svi_finds_the_input(name):
     assert (guide.keep_prob()["z"] > 0.5).tolist() == [True, False, False, False]
     draws = Predictive(model, guide=guide, num_samples=20)(x, **given)["y"]
     assert abs(draws.mean() / y.mean() - 1) < 0.15 and model.likelihood.allows(draws).all()
+
+
+def test_newtons_step_to_a_huge_amount_does_not_overshoot(rng):
+    y = rng.gamma(1, size=500)
+    y[0] = 1000
+    zeros = np.zeros((500, 1))
+    outcome = Observed.of(Tweedie(), torch.tensor(y), np.ones(500))
+    slope, curvature = outcome.derivatives(Point(zeros, zeros))
+    assert 1 < (slope / curvature).max() < np.log(y[0])
