@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special, stats
 
 from pyro_dropout._core.notices import held_back
 from pyro_dropout._core.words import listing, short
@@ -17,7 +17,7 @@ from pyro_dropout._treatment.weighting import Comparison, balanced, compared
 
 UNMEASURED = "Confounders that were never measured remain in it."
 
-_MOST_NAMED = 3
+_MOST_NAMED, _BY_CHANCE = 3, 0.001
 
 
 @dataclass(frozen=True)
@@ -97,9 +97,9 @@ def estimate(
     notes = [str(own) for own in warned if "left out" in str(own) or "extreme" in str(own)]
     arm, levels = trial.codes, trial.arm.cat.categories.tolist()
     plans = {
-        (among, levels[own], label): compared(
-            own, among, arm, models.chance, trial.weight * rows, models.units
-        )
+        (among, levels[own], label): None
+        if _are_parted(models, own)
+        else compared(own, among, arm, models.chance, trial.weight * rows, models.units)
         for among, is_split in asked
         for own in range(1, len(levels))
         for label, rows in _subgroups(trial.subgroup if is_split else None)
@@ -117,6 +117,16 @@ def estimate(
     if names := [name[1:-1] for name in models.clusters]:
         notes.append(f"The intervals allow for rows with the same {listing(names)} being alike.")
     return Effects(trial, models.chance, level, effects, notes)
+
+
+def _are_parted(models: Models, level: int) -> bool:
+    """Whether a threshold on one term parts two arms. Priors keep the chances from showing it."""
+    arms = [models.trial.codes == own for own in (level, 0)]
+    one, other = (models.terms[rows] for rows in arms)
+    counts = [len(np.unique(models.units[rows])) for rows in arms]
+    by_chance = 2 * one.shape[1] / special.comb(sum(counts), counts[0])
+    is_parted = (one.min() > other.max()) | (one.max() < other.min())
+    return bool(is_parted.any() and by_chance < _BY_CHANCE)
 
 
 def _subgroups(column: pd.Series | None) -> list[tuple[Any, Any]]:
@@ -204,8 +214,9 @@ def _differences(terms: pd.DataFrame, kept: np.ndarray, others: np.ndarray) -> s
 def _no_overlap(trial: Trial, models: Models) -> str:
     terms = models.terms
     apart = (terms.groupby(trial.codes).mean().std() / terms.std()).nlargest(1).index
-    cause = f" They differ most in {apart[0]!r}: leave it out if it follows from the treatment."
+    advice = "leave it out if it follows from the treatment, or make it a category if it is a name"
+    cause = "".join(f" They differ most in {name!r}: {advice}." for name in apart)
     return (
         f"The arms of {trial.arm.name!r} do not overlap: the other inputs tell which arm a row is "
-        f"in, so no row has a counterpart.{cause if len(apart) else ''}"
+        f"in, so no row has a counterpart.{cause}"
     )

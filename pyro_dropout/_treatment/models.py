@@ -14,6 +14,7 @@ from pyro_dropout._encoding.encoding import ALWAYS, CLUSTER, NEVER
 from pyro_dropout._encoding.groupings import Grouping
 from pyro_dropout._evaluation.comparison import make_folds
 from pyro_dropout._treatment.trial import Trial
+from pyro_dropout._treatment.units import find_units, with_units_as_labels
 from pyro_dropout._treatment.weighting import FEWEST_UNITS
 
 #: An arm of more rows than this is fitted in two folds, and else in five.
@@ -40,7 +41,8 @@ class Models:
 
     def __init__(self, trial: Trial, outcome: Any, assignment: Any) -> None:
         self.trial, self.seed, name = trial, seed_of(outcome.random_state), trial.arm.name
-        table = pd.concat([trial.X, trial.arm], axis=1)
+        X = with_units_as_labels(trial.X, trial.codes)
+        table = pd.concat([X, trial.arm], axis=1)
         scout = clone(outcome).set_params(effects="linear", always_keep=[name])
         fit = scout.fit(table, trial.y, **trial.keywords(slice(None)))._fit_record
         encoding, masks = fit.encoding, fit.encoding.input_mask[:-1]
@@ -58,7 +60,9 @@ class Models:
         for _, codes in self.clusters.items():
             if trial.arm.groupby(codes).nunique().max() == 1:
                 self.units = pd.factorize(codes)[0]
-        self.X = trial.X.loc[:, ~np.isin(masks, [NEVER, CLUSTER])]
+        if not self.is_by_cluster and (found := find_units(X, self.clusters, trial.codes)):
+            self.clusters[found[0]] = self.units = found[1]
+        self.X = X.loc[:, ~np.isin(masks, [NEVER, CLUSTER])]
         self.outcome = clone(outcome).set_params(random_effects=list(self.clusters) or None)
         self.chance, claims = self._assigned(assignment)
 

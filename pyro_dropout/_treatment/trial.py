@@ -74,7 +74,7 @@ class Trial:
 
     @property
     def codes(self) -> np.ndarray:
-        return self.arm.cat.codes.to_numpy()
+        return self.arm.cat.codes.to_numpy(int)
 
     def keywords(self, rows: Any) -> dict[str, np.ndarray]:
         """Return what a fit to some rows takes beside X and y."""

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 from pyro_dropout import DropoutClassifier, DropoutRegressor, treatment_effect
+from pyro_dropout._treatment.units import find_units
 from tests.report.reading import Page
 
 
@@ -194,3 +195,32 @@ def test_a_subgroup_with_one_cluster_in_each_arm_has_no_effect(rng):
     with pytest.warns(UserWarning, match="subgroup True is unknown"):
         found = treatment_effect(X, y, "treated", by="is_north", random_effects=["school"])
     assert found["effect"].isna().tolist() == [False, True]
+
+
+@pytest.mark.parametrize("is_by_site", [False, True])
+def test_groups_that_were_treated_as_one_are_the_units(is_by_site, rng):
+    """Subjects that are numbered arm by arm, or classes that only a site and a number name."""
+    unit = np.arange(720) // 12
+    X = pd.DataFrame({"age": rng.normal(size=720), "treated": 1 * (unit >= 30)})
+    spread = 0.6 if is_by_site else 0.0
+    y = X["treated"] + spread * rng.normal(size=60)[unit] + rng.normal(size=720)
+    if is_by_site:
+        X["site"], X["class"] = [f"s{own % 15}" for own in unit], (unit // 15 + unit % 15) % 4
+        y += 2 * rng.normal(size=15)[unit % 15]
+        label, codes = find_units(
+            X[["age", "class"]], pd.DataFrame({"(site)": unit % 15}), 1 * (unit >= 30)
+        )
+        assert label == "(site / class)" and (codes == unit).all()
+    else:
+        X["subject"] = unit
+    found = treatment_effect(X, y, "treated")
+    right = ((spread**2 + 1 / 12) * 4 / 60) ** 0.5
+    assert found["n"].item() == 720 and 0.7 < error(found) / right < 2
+    assert abs(found["effect"].item() - 1) < 3 * error(found)
+
+
+def test_an_arm_set_by_a_threshold_is_refused(rng):
+    X = pd.DataFrame({"age": rng.integers(50, 80, 600)})
+    X["treated"] = X["age"] >= 65
+    with pytest.raises(ValueError, match=r"do not overlap.*'age'"):
+        treatment_effect(X, X["age"] / 5 + rng.normal(size=600), "treated")
