@@ -35,7 +35,11 @@ MOST_NOTICES = 10
 @click.option(
     "--order", metavar="LEVELS", help="The target's classes from low to high, with commas."
 )
-@click.option("--event", metavar="COLUMN", help="For a time: 1 if it ended in the event, 0 if not.")
+@click.option(
+    "--event",
+    metavar="COLUMN",
+    help="For a time: 1 if it ended in the event, 0 if not. Or give the event's code: status=2.",
+)
 @click.option("--start", metavar="COLUMN", help="For a time: after which each row is at risk.")
 @options.columns("--strata", "For a time: each of their levels gets a baseline of its own.")
 @click.option("--trials", metavar="COLUMN", help="The target counts successes out of so many.")
@@ -150,7 +154,8 @@ def fit(
         raise BadInput("--treatment takes no --event, --trials or --hidden: use --always-keep.")
 
     table = options.read(data, **reading)
-    named = {"weight": weight, "exposure": exposure, "group": group, "event": event}
+    named = {"weight": weight, "exposure": exposure, "group": group}
+    named |= {"event": event and table.with_level(event)[0]}
     named |= {"start": start, "trials": trials}
     layers = table.find_all(strata, "--strata")
     roles = {role: table.find(name, f"--{role}") for role, name in named.items() if name}

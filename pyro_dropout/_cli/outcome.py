@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import pyro_dropout
-from pyro_dropout._cli.files.examples import Examples
+from pyro_dropout._cli.files.examples import Examples, place_of
 from pyro_dropout._cli.files.kinds import is_whole
 from pyro_dropout._cli.files.table import Table
 from pyro_dropout._cli.files.text import fold
@@ -62,8 +62,9 @@ class Outcome:
 
     def read(self, table: Table, examples: Examples, roles: dict[str, str]) -> tuple[Any, Any, Any]:
         """Return the estimator's class, y, and the arguments about it."""
-        if event := roles.get("event"):
-            y = _times(table, examples.y, event, roles.get("start"))
+        if self.event:
+            seen = _events(table, *table.with_level(self.event))
+            y = _times(table, examples.y, seen, roles.get("start"))
             return pyro_dropout.DropoutSurvival, y, {}
         if trials := roles.get("trials"):
             is_within = examples.y.to_numpy() <= table.numbers(trials)
@@ -130,12 +131,21 @@ def _kind(name: str) -> Any:
     return kinds[name]
 
 
-def _times(table: Table, y: Any, event: str, start: str | None) -> Any:
+def _events(table: Table, event: str, level: str | None) -> Any:
+    if level is not None:
+        column = pd.Categorical(table.category(event))
+        table.require(event, column.codes >= 0, "known")
+        return pd.Series(column.codes == place_of(level, event, column))
     if doubt := doubt_about_flag(event):
         table.note(f"Warning: {doubt}")
     cells = pd.Series(table.cells(event)).str.lower().str.replace(r"[.,]0+$", "", regex=True)
     seen = cells.map(_EVENTS)
-    table.require(event, seen.notna().to_numpy(), "1 for an event, or 0 if censored")
+    wanted = f"1 for an event, or 0 if censored. Or give the event's code, as --event {event}=CODE"
+    table.require(event, seen.notna().to_numpy(), wanted)
+    return seen
+
+
+def _times(table: Table, y: Any, seen: Any, start: str | None) -> Any:
     table.require(str(y.name), y.to_numpy() >= 0, "a time, 0 or more")
     # The estimator finds the time by its place, unless the names say otherwise.
     is_taken = str(y.name).lower() in ("event", "start", "tstart", "entry")

@@ -125,3 +125,16 @@ def test_spells_and_strata(run):
     alive = run.table("predict", "m.pdo", "data.csv", "--times=1")["survival_1"]
     assert alive[site == "south"].mean() > alive[site == "north"].mean() + 0.25
     assert "need --event" in run.error(*FIT, "--strata=site")
+
+
+@pytest.mark.parametrize(
+    ("codes", "level"), [([1, 2, 3], "2"), (["alive", "Dead", "lost"], "dead")]
+)
+def test_the_events_code_may_be_given(run, codes, level):
+    wait, which = np.exp(E - X["a"]), np.arange(300) % 3
+    write(y=wait, status=1 * (which == 1))
+    expected = run(*FIT, "--event=status").stdout
+    write(y=wait, status=np.take(codes, which))
+    assert "--event status=CODE" in run.error(*FIT, "--event=status")
+    assert run(*FIT, f"--event=status={level}").stdout == expected
+    assert "has no level '7'" in run.error(*FIT, "--event=status=7")

@@ -153,9 +153,9 @@ def _readings(table: Table, names: list[str], date_format: str | None) -> list[p
 
 
 def _from_parts(table: Table, names: list[str]) -> pd.Index:
-    """Read a year and its parts, as in 2024 3 31, 2024 March or 2024 Q1."""
+    """Read a year and its parts, as in 2024 3 31, 2024 March, 2024 Q1 or 2024.0 1.0."""
     form = " ".join(_part(table, name) or "%Y" for name in names)
-    spare = re.compile(r"\b[MQW](?=\d)|(?<=[A-Za-z]{3})[^\d ]+")
+    spare = re.compile(r"\b[MQW](?=\d)|(?<=[A-Za-z]{3})[^\d ]+|[.,]0+\b")
     labels = [spare.sub("", label) for label in _joined(table, names)]
     in_words = any(map(str.isalpha, labels[0]))
     dates = date_text.in_format(labels, form.replace("%m", "%b") if in_words else form)

@@ -99,23 +99,26 @@ def _led_by(column: pd.Categorical, first: list[Any]) -> pd.Categorical:
 def with_references(table: Table, X: pd.DataFrame, given: Sequence[str]) -> pd.DataFrame:
     """Put first the levels that are given as ``COLUMN=LEVEL``."""
     for text in given:
-        splits = ((text[:at], text[at + 1 :]) for at, sign in enumerate(text) if sign == "=")
-        name, level = next(
-            ((table.match(a), b) for a, b in splits if table.match(a) in X), (None, "")
-        )
-        if name is None:
+        name, level = table.with_level(text)
+        if level is None or name not in X:
             raise ValueError(
                 f"--reference takes an input and its level, as in arm=placebo; got {text!r}."
             )
         column = X[name].array
         if not isinstance(column, pd.Categorical):
             column = pd.Categorical(table.category(name, exact=True))
-        if (place := match_labels([level.strip()], column.categories.tolist())[0]) < 0:
-            raise ValueError(
-                f"{quote(name)} has no level {quote(level)}: {listing(column.categories, 12)}."
-            )
+        place = place_of(level, name, column)
         X = X.assign(**{name: _led_by(column, [column.categories[place]])})
     return X
+
+
+def place_of(level: str, name: str, column: pd.Categorical) -> int:
+    """Find a level that an option names among a column's."""
+    if (place := match_labels([level], column.categories.tolist())[0]) < 0:
+        raise ValueError(
+            f"{quote(name)} has no level {quote(level)}: {listing(column.categories, 12)}."
+        )
+    return int(place)
 
 
 def for_predict(

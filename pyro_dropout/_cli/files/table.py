@@ -111,6 +111,12 @@ class Table:
             hint = f"Its columns are {listing(self.columns, 12)}."
         raise ValueError(f"{self.name} has no column {quote(name)} ({asked_by}). {hint}")
 
+    def with_level(self, given: str) -> tuple[str, str | None]:
+        """Part ``COLUMN=LEVEL``, unless the whole of it names a column or no part does."""
+        parts = ((given[:at], given[at + 1 :]) for at, sign in enumerate(given) if sign == "=")
+        ways = [(given, None), *((name, level.strip()) for name, level in parts)]
+        return next(((own, level) for name, level in ways if (own := self.match(name))), ways[0])
+
     def find_all(self, names: Sequence[str], asked_by: str) -> list[str]:
         """Names as an option gives them: one at a time, or several joined by commas."""
         parts = (p for name in names for p in ([name] if self.match(name) else name.split(",")))

@@ -155,3 +155,10 @@ def test_the_forecast_has_the_next_date(run, no_pictures, column, following):
     frame.to_csv("s.csv", index=False)
     rows = run.table("forecast", "s.csv", "--lags=1", "--steps=1", "--report=r.html")
     assert rows["date"].tolist() == [following]
+
+
+@pytest.mark.parametrize("part", ["quarter", "month"])
+def test_parts_may_be_written_as_floats(part, dates):
+    moments = QUARTERS if part == "quarter" else MONTHS
+    found = dates({"year": 1.0 * moments.year, part: 1.0 * getattr(moments, part)})
+    assert on_the_clock(found).tolist() == moments.tolist()
