@@ -33,8 +33,9 @@ JOINER = " / "
 _DECIMAL = re.compile(r"[+-]?\d+(\.\d*)?", re.ASCII)
 _ID_NAME = re.compile(r"(?i:^(uu|gu)?id([\W_]|$)|[\W_](uu|gu)?id$)|[a-z]I[dD]$")
 _ROW_NAME = re.compile(
-    r"#|index|idx|key|no\.?|nr\.?|obs|unnamed: \d+|(row|record|case|sample|serial|subject|patient"
-    r"|participant|respondent|person|customer|client|user|account)[\W_]?(names?|number|no\.?)?",
+    r"#|index|idx|key|no\.?|nr\.?|obs|unnamed: \d+|p(at|t)?id|(row|record|case|sample|serial|seq"
+    r"|subject|patient|participant|respondent|person|customer|client|user|account)"
+    r"[\W_]?(names?|number|no\.?|id)?",
     re.IGNORECASE,
 )
 

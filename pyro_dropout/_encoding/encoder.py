@@ -70,8 +70,9 @@ class Encoder:
             given["stratum"] = strata[0][1].clip(min=0) if strata else np.zeros(len(weight))
         named, labels = self._groupings(X, weight)
         aside = sorted({j for grouping, _ in named + labels + strata for j in grouping.inputs})
-        if target.likelihood.outcome == "time":
-            labels = [own for own in labels if _may_be_frail(own, strata, outcomes, weight)]
+        lives = [own for own in labels if "start" in given and _are_lives(own, outcomes, weight)]
+        apart = {j for own, _ in lives + strata for j in own.inputs}
+        labels = [own for own in labels if own[0].inputs[0] not in apart]
         index = index_times(X) if is_auto(self.drift) else (None, False)
         further: list[Any] = [*given.values(), *(codes for _, codes in named + labels)]
         further += [index[0]] * (index[0] is not None)
@@ -87,6 +88,8 @@ class Encoder:
             layout.given.append(layout.drift())
         layout.given.sort(key=lambda part: -part.prior.count)
         columns, weight, counts = table.columns, table.weight, table.weight > 0
+        for own, _ in lives:
+            columns.notices.note("Left out: no label has more than one event.", own.inputs[0])
         for doubt in doubts:
             columns.notices.note(str(doubt))
             warn(str(doubt))
@@ -214,11 +217,10 @@ class Encoder:
         return np.where(is_level & (sizes > 1) & (sizes <= LARGEST_MASK), terms.input, -1)
 
 
-def _may_be_frail(label: Any, strata: _Coded, y: np.ndarray, weight: np.ndarray) -> bool:
+def _are_lives(label: Any, y: np.ndarray, weight: np.ndarray) -> bool:
     """With one event at most, rows under a label are one life in spells, and no cluster."""
-    (grouping, codes), is_counted = label, weight > 0
-    is_stratum = any(grouping.inputs[0] in own.inputs for own, _ in strata)
-    return not is_stratum and np.bincount(codes[is_counted], y[is_counted, 0] > 0).max() > 1
+    codes, is_counted = label[1], weight > 0
+    return bool(np.bincount(codes[is_counted], y[is_counted, 0] > 0).max() <= 1)
 
 
 def room_for_shapes(encoding: Encoding, task: Task) -> int:

@@ -153,3 +153,10 @@ def test_times_stay_times_at_prediction(rng):
         model.predict(X.assign(month=2020))
     with pytest.raises(ValueError, match="'x' held numbers"):
         model.predict(X.assign(x=months.to_timestamp()))
+
+
+@pytest.mark.parametrize("name", ["pid", "seqno", "caseid"])
+def test_patients_numbered_by_their_outcome_do_not_give_it_away(name, data):
+    X, y = data
+    frame = pd.DataFrame({name: y.argsort().argsort(), "a": X[:, 0]})
+    assert DropoutRegressor().fit(frame, y).select() == ["a"]

@@ -77,6 +77,7 @@ def test_a_life_in_two_spells_is_the_same_life(rng):
     spells = pd.concat([whole.assign(time=wait / 2, event=0), whole.assign(start=wait / 2)])
     one, two = (DropoutSurvival().fit(*own) for own in [(X, whole), (pd.concat([X, X]), spells)])
     assert_allclose(two.summary()["effect"], one.summary()["effect"], atol=0.01)
+    assert "id: Left out: no label has more than one event." in two.notices_
     assert two.structure_.empty and one.score(pd.concat([X, X]), spells) == one.score(X, whole)
 
 
