@@ -147,7 +147,9 @@ def _pool_copies(r: Regression, chains: Chains) -> Chains:
     sizes = products.diagonal()
     is_copy = abs(products) > (1 - 1e-9) * np.maximum(sizes, sizes[:, None])
     is_copy &= r.log_odds[single] == r.log_odds[single, None]
-    if (some := is_copy.sum(1) > 1).any():
+    if (is_copy.sum(1) > 1).any():
+        first = is_copy.argmax(1)  # A copy's copy may be none, and overlapping sets lose weight.
+        some = (is_copy := first == first[:, None]).sum(1) > 1
         mean = is_copy[some][:, some] / is_copy[some].sum(1, keepdims=True)
         signed, masks, columns = (
             mean * np.sign(products[some][:, some]),

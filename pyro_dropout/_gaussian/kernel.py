@@ -113,13 +113,18 @@ def _slopes(r: Regression, s: State, k: int, column: int) -> None:
     """Leave a column's regression on the kept ones in the first of `rows`."""
     n = s.size[0]
     slopes, products = s.rows[0], s.rows[1]
-    for i in range(n):
-        products[i] = r.information[k, column, s.kept[i]]
-    for i in range(n):
-        total, inverse = 0.0, s.inverse[k, i]
-        for j in range(n):
-            total += inverse[j] * products[j]
-        slopes[i] = total
+    # Among near-copies in a nearly perfect fit, the inverse's rounding needs a second pass.
+    for again in range(1 + (r.information[k, column, column] * s.variance[column] > 1e4)):
+        for i in range(n):
+            left = r.information[k, column, s.kept[i]]
+            for j in range(n * again):
+                left -= r.information[k, s.kept[i], s.kept[j]] * slopes[j]
+            products[i] = left - slopes[i] / s.variance[s.kept[i]] if again else left
+        for i in range(n):
+            total, inverse = slopes[i] if again else 0.0, s.inverse[k, i]
+            for j in range(n):
+                total += inverse[j] * products[j]
+            slopes[i] = total
 
 
 @_compiled

@@ -138,6 +138,16 @@ def test_items_and_their_rounded_total_are_found_together(rng):
     assert DropoutRegressor().fit(X, change + rng.normal(size=1000)).select(0.01) == [*range(5)]
 
 
+@pytest.mark.parametrize("step", [1e-3, 1e-5])
+def test_a_year_is_predicted_from_others_that_are_all_but_the_same(step):
+    for rng in map(np.random.default_rng, range(3)):
+        growth = 1 + step * rng.normal(size=(600, 18)).cumsum(1).cumsum(1)
+        years = rng.lognormal(0, 3, (600, 1)) * growth
+        X, y = np.delete(years, 11, 1), years[:, 11]
+        model = DropoutRegressor(effects="linear", noise="constant").fit(X, y)
+        assert np.std(model.predict(X) - y) < 1e-3 * y.std()
+
+
 def test_a_huge_effect_does_not_hide_small_ones(rng):
     X, noise = rng.normal(size=(400, 50)), rng.normal(size=400)
     y = X[:, 1:9].sum(1) / 5 + noise

@@ -45,7 +45,11 @@ def for_prediction(found: Found, encoding: Encoding, study: Study) -> tuple[Foun
         keys, wandering = signs.slow_inputs()
         matters[keys] = True
         may_bend = matters | ~np.isin(range(len(matters)), wandering)
-    shapes = [own.plain * may_bend[list(own.shape.inputs)].all() for own in study.offers]
+    shapes = [
+        (own.plain if own.plain.any() else own.shape.variance * (prob > 0.5))
+        * may_bend[list(own.shape.inputs)].all()
+        for own, prob in zip(study.offers, sampled.keep_prob[encoding.n_masks :], strict=False)
+    ]
     weights = np.vstack([own.numpy() for own in Mixture(found.members).coefficients()])
     weights += 0 if found.shift is None else found.shift
     width, n_shapes = len(encoding.plain), sum(own.any() for own in shapes)
