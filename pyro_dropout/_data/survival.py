@@ -90,6 +90,26 @@ def doubt_about_flag(name: Any) -> str | None:
     )
 
 
+def are_lives(codes: np.ndarray, y: np.ndarray) -> bool:
+    """With one time of an event at most, rows under a label are one life, and no cluster."""
+    return (
+        not pd.DataFrame({"label": codes, "y": y})[y > 0]
+        .drop_duplicates()["label"]
+        .duplicated()
+        .any()
+    )
+
+
+def doubt_about_copies(name: str, codes: np.ndarray, y: np.ndarray) -> str | None:
+    """A table of visits often repeats the patient's last time and status in every row."""
+    if pd.Series(codes[y > 0]).duplicated().mean() < 0.1:
+        return None
+    return (
+        f"Rows with the same {name!r} repeat one event. Each counts as a life, so effects may be "
+        "biased and too sure. Keep one row for each, or give each row its own start and time."
+    )
+
+
 def _with_entries(y: np.ndarray, weight: np.ndarray, start: Any) -> tuple[np.ndarray, ...]:
     """A row that starts late is not at risk until then: it cancels one that is censored there."""
     late = np.flatnonzero(start := np.zeros(len(y)) + start)

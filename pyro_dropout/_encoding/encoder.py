@@ -10,6 +10,7 @@ import torch
 from pyro_dropout._core.notices import held_back, warn
 from pyro_dropout._data.design import Stream, as_tensor
 from pyro_dropout._data.scaling import Scaling
+from pyro_dropout._data.survival import are_lives, doubt_about_copies
 from pyro_dropout._data.workers import Workers
 from pyro_dropout._encoding.columns import Columns, as_table
 from pyro_dropout._encoding.encoding import ALWAYS, CLUSTER, NEVER, Encoding
@@ -70,7 +71,8 @@ class Encoder:
             given["stratum"] = strata[0][1].clip(min=0) if strata else np.zeros(len(weight))
         named, labels = self._groupings(X, weight)
         aside = sorted({j for grouping, _ in named + labels + strata for j in grouping.inputs})
-        lives = [own for own in labels if "start" in given and _are_lives(own, outcomes, weight)]
+        seen = outcomes[:, 0] * (weight > 0)
+        lives = [own for own in named + labels if "start" in given and are_lives(own[1], seen)]
         apart = {j for own, _ in lives + strata for j in own.inputs}
         labels = [own for own in labels if own[0].inputs[0] not in apart]
         index = index_times(X) if is_auto(self.drift) else (None, False)
@@ -88,8 +90,13 @@ class Encoder:
             layout.given.append(layout.drift())
         layout.given.sort(key=lambda part: -part.prior.count)
         columns, weight, counts = table.columns, table.weight, table.weight > 0
-        for own, _ in lives:
-            columns.notices.note("Left out: no label has more than one event.", own.inputs[0])
+        for own, codes in lives:
+            if not named:
+                columns.notices.note("Left out: no label has more than one event.", own.inputs[0])
+            if copies := doubt_about_copies(own.name(columns), codes, seen):
+                doubts.append(UserWarning(copies))
+                # A level for each life would fit its time exactly, and grow without end.
+                layout = replace(layout, seeks_clusters=False, seeks_drift=False)
         for doubt in doubts:
             columns.notices.note(str(doubt))
             warn(str(doubt))
@@ -215,12 +222,6 @@ class Encoder:
         is_level = (terms.kinds() == "level") & (masks[terms.input] >= 0) & (not self.is_network)
         sizes = np.bincount(terms.input, is_level)[terms.input]
         return np.where(is_level & (sizes > 1) & (sizes <= LARGEST_MASK), terms.input, -1)
-
-
-def _are_lives(label: Any, y: np.ndarray, weight: np.ndarray) -> bool:
-    """With one event at most, rows under a label are one life in spells, and no cluster."""
-    codes, is_counted = label[1], weight > 0
-    return bool(np.bincount(codes[is_counted], y[is_counted, 0] > 0).max() <= 1)
 
 
 def room_for_shapes(encoding: Encoding, task: Task) -> int:

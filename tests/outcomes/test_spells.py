@@ -176,3 +176,13 @@ def test_bands_need_no_intercept(rng):
     X, y = rng.normal(size=(400, 1)), np.c_[rng.exponential(size=400), np.ones(400)]
     models = (DropoutSurvival(fit_intercept=own).fit(X, y) for own in (True, False))
     assert_allclose(*(model.survival_band([[0]], [0.5, 2]) for model in models), atol=0.01)
+
+
+@pytest.mark.filterwarnings("ignore:.*all but gives")
+def test_visits_that_repeat_a_life_get_a_warning_and_no_frailty(rng):
+    person, dose = np.arange(200).repeat(3), rng.normal(size=200)
+    wait = rng.exponential(np.exp(-dose))[person]
+    X = pd.DataFrame({"id": person, "dose": dose[person], "pulse": rng.normal(size=600)})
+    with pytest.warns(UserWarning, match="same 'id' repeat one event"):
+        model = DropoutSurvival().fit(X, np.c_[wait.clip(max=1), wait < 1])
+    assert model.summary().loc[["dose"], "effect"].iloc[0] == pytest.approx(1, abs=0.4)
