@@ -272,7 +272,8 @@ class Expansion:
         slope = self.slope - self.curvature * (mean - self.fitted)
         var = np.zeros_like(mean) + var + (gaussian.dof + self.has_bias) / self.curvature.sum(0)
         longest = np.inf if self.outcome.is_additive else _LONGEST_STEP
-        return Point(mean.clip(self.point.mean - longest, self.point.mean + longest), var), slope
+        mean = mean.clip(self.point.mean - longest, self.point.mean + longest)
+        return Point(mean, var.clip(max=self.point.var + 2 * longest)), slope
 
     def within_reach(self, point: Point) -> Point:
         """Hold a predictor to where an expansion is sound. Cut points and hazards stay as they

@@ -212,3 +212,15 @@ def test_an_input_that_all_but_separates_the_classes_is_kept_beside_clusters(var
         model = DropoutClassifier(random_effects=["patient"]).fit(X, y)
         assert model.keep_prob_[0] > 0.99
         assert model.predict_proba(X)[np.arange(300), 1 * y].mean() > 0.9
+
+
+def test_facts_about_few_schools_do_not_hide_them():
+    false = 0
+    for rng in map(np.random.default_rng, range(8)):
+        school = rng.permutation(300) % 12
+        X = np.c_[rng.normal(size=(300, 2)), rng.normal(size=(12, 8))[school]]
+        y = X[:, :2].sum(1) / 2 + 0.7 * rng.normal(size=12)[school] + rng.normal(size=300)
+        model = DropoutRegressor().fit(X, y)
+        assert "clusters" in model.structure_["part"].tolist()
+        false += sum(j > 1 for j in model.select(0.1))
+    assert false <= 8  # Without the clusters, about half of the 64 are selected.

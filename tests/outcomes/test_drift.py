@@ -161,6 +161,16 @@ def test_a_table_that_is_roughly_in_the_order_of_y_loses_nothing(by, rng):
     assert "drift" not in parts(model)
 
 
+def test_rows_filed_by_arm_and_then_by_another_outcome_keep_the_arms_effect(rng):
+    arm = np.arange(400) // 200
+    pain = 0.5 * arm + rng.normal(size=400)
+    order, y = np.lexsort((pain, arm)), pain + 0.6 * rng.normal(size=400)
+    X = pd.DataFrame({"arm": arm, "age": rng.normal(size=400)})
+    model = DropoutRegressor(always_keep=["arm"]).fit(X.iloc[order], y[order])
+    assert model.coef_[0] == pytest.approx(y[200:].mean() - y[:200].mean(), abs=0.05)
+    assert any("sorted by 'arm'" in text for text in model.notices_)
+
+
 def test_clusters_and_an_undated_drift_fit_beside_words(rng):
     X = pd.DataFrame(1.0 * (rng.random((500, 210)) < 0.2)).add_prefix("word")
     codes = rng.integers(30, size=500)

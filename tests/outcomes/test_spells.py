@@ -179,10 +179,21 @@ def test_bands_need_no_intercept(rng):
 
 
 @pytest.mark.filterwarnings("ignore:.*all but gives")
-def test_visits_that_repeat_a_life_get_a_warning_and_no_frailty(rng):
+@pytest.mark.parametrize("name", ["id", "subject"])
+def test_visits_that_repeat_a_life_get_a_warning_and_no_frailty(name, rng):
     person, dose = np.arange(200).repeat(3), rng.normal(size=200)
     wait = rng.exponential(np.exp(-dose))[person]
-    X = pd.DataFrame({"id": person, "dose": dose[person], "pulse": rng.normal(size=600)})
-    with pytest.warns(UserWarning, match="same 'id' repeat one event"):
+    X = pd.DataFrame({name: person, "dose": dose[person], "pulse": rng.normal(size=600)})
+    with pytest.warns(UserWarning, match=f"same '{name}' repeat one event"):
         model = DropoutSurvival().fit(X, np.c_[wait.clip(max=1), wait < 1])
     assert model.summary().loc[["dose"], "effect"].iloc[0] == pytest.approx(1, abs=0.4)
+
+
+@pytest.mark.parametrize("seed", [0, 5])
+def test_a_frailty_with_a_slope_has_about_its_spread(seed):
+    rng, person = np.random.default_rng(seed), np.arange(150).repeat(6)
+    dose, (level, slope, age) = rng.lognormal(size=900), rng.normal(size=(3, 150))[:, person]
+    wait = rng.exponential(np.exp(2 - 1.5 * level - slope * dose.clip(max=3) / 2))
+    X = pd.DataFrame({"id": person, "dose": dose, "age": age})
+    found = DropoutSurvival().fit(X, np.c_[wait.clip(max=1), wait < 1]).structure_
+    assert found.set_index("part")["size"]["clusters"] == pytest.approx(1.6, abs=0.5)

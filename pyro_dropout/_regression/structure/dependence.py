@@ -7,6 +7,8 @@ from typing import Any, cast
 
 import numpy as np
 
+from pyro_dropout._core.notices import warn
+from pyro_dropout._data.survival import are_lives, doubt_about_copies
 from pyro_dropout._encoding.groupings import MOST_CROSSING, Grouping
 from pyro_dropout._encoding.layout import Layout, Part
 from pyro_dropout._encoding.task import Task
@@ -34,15 +36,16 @@ _MOST_FILLED = 3_000_000
 class Dependence:
     """`parts` are those in the model, the largest first. The search has their present priors.
 
-    `is_kept` marks the inputs that the linear fit has.
+    `is_kept` marks the inputs that the linear fit has, and `forced` are those always kept.
     """
 
-    def __init__(self, task: Task, signs: Signs, is_kept: np.ndarray) -> None:
+    def __init__(self, task: Task, signs: Signs, is_kept: np.ndarray, forced: Any) -> None:
         self.layout: Layout = task.layout
-        self._is_kept = is_kept
+        self._is_kept, self._forced = is_kept, forced
         self.signs, self.parts = signs, list(task.layout.given)
-        y = array(task.y).reshape(len(task.y), -1)[signs.rows]
-        self._y = np.hstack([abs(y), y > 0]) if task.likelihood.outcome == "time" else y
+        y = array(task.y).reshape(len(task.y), -1)
+        self._times = y[:, 0] if task.likelihood.outcome == "time" else None
+        self._y = (y if self._times is None else np.hstack([abs(y), y > 0]))[signs.rows]
         self._refused: set[tuple[int, ...]] = set()
         self._wide: Any = None
 
@@ -152,11 +155,22 @@ class Dependence:
         named = [part for part in layout.labels if part.shared.inputs[0] not in known]
         if (found := signs.partitions(slope)) and self._persists(self._common, slope):
             found = signs.partitions(slope, drifts=True)
-        found = [j for j in found if j not in known][:_MOST_TRIED]
+        found = [j for j in dict.fromkeys(self._crowded + found) if j not in known][:_MOST_TRIED]
         offered = [*named, *(layout.clusters(*layout.grouping(j)) for j in found)]
+        if any(map(self._repeats_lives, offered)):  # A level would fit each life's time exactly.
+            self.layout = replace(layout, seeks_clusters=False, seeks_drift=False)
+            return
         counts = [part.prior.count for part in offered]  # Equal ones are likely the same clusters.
         offered = [offered[counts.index(count)] for count in dict.fromkeys(counts)]
         yield from (part for part in offered if self._crossing(part)[1] <= MOST_CROSSING)
+
+    def _repeats_lives(self, part: Part) -> bool:
+        if self._times is None or not are_lives(codes := part.codes, self._times):
+            return False
+        name = part.shared.name(self.layout.cells.columns)
+        if doubt := doubt_about_copies(name, codes, self._times):
+            warn(doubt)
+        return bool(doubt)
 
     def _slopes(self, slope: np.ndarray) -> Iterator[Part]:
         """Without them, what is constant in a cluster would be paired with the input instead."""
@@ -183,13 +197,18 @@ class Dependence:
         return isinstance(part.shared, Drift) and part.shared.by is None and self._wanders
 
     @cached_property
+    def _crowded(self) -> list[int]:
+        return self.signs.crowded(self._is_kept)[:1]
+
+    @cached_property
     def _wanders(self) -> bool:
         keys, wandering = self.signs.slow_inputs()
         return bool(self._is_kept[np.setdiff1d(wandering, keys)].any())
 
     def _least_gain(self, part: Part) -> float:
         """Inputs can hide much of their clusters, or of a drift. Those need less evidence."""
-        if _is_among(part, self.layout.labels) and self._shields(part):
+        is_crowded = isinstance(part.shared, Grouping) and [*_key(part)] == self._crowded
+        if is_crowded or (_is_among(part, self.layout.labels) and self._shields(part)):
             return -_LEAST_GAIN
         return 0.0 if self._is_hidden(part) else _LEAST_GAIN
 
@@ -227,9 +246,12 @@ class Dependence:
     @cached_property
     def _is_sorted(self) -> bool:
         """It is asked only where a drift is likely."""
-        if is_sorted := self.signs.are_sorted_by(self._y):
+        # A drift would read an arm's effect off the few rows where the arms meet.
+        keys = np.intersect1d(self.signs.slow_inputs()[0], self._forced).tolist()
+        by = repr(self.layout.cells.columns.texts[keys[0]]) if keys else "the target"
+        if is_sorted := bool(keys) or self.signs.are_sorted_by(self._y):
             self.layout.cells.columns.notices.note(
-                "The rows seem to be sorted by the target, so their order is ignored. If it is "
+                f"The rows seem to be sorted by {by}, so their order is ignored. If it is "
                 "that of time, name a column of times with drift."
             )
         return is_sorted

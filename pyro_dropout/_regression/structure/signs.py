@@ -32,6 +32,9 @@ _WAVES, _WAVY_CELLS, _CROSSING = 16, 1_000_000, 1e9
 #: Partitions have at least so many clusters. So many of them are tested, and so many slopes.
 FEWEST_CLUSTERS, _MOST_PARTITIONS, _MOST_SLOPES = 8, 100, 20
 
+#: So many inputs that are constant in clusters, and one for so many clusters, can stand for them.
+_CROWD = 4
+
 #: A row's neighbours: the next ones, and some on either side.
 _NEAR = [1, 0, 1], [1] * 8 + [0] + [1] * 8
 
@@ -118,20 +121,13 @@ class Signs:
         It is taken for clusters only if another input is constant within them. Where the
         level `drifts`, rows are alike with their neighbours anyway, and that is taken out first.
         """
-        distinct, n_rows = self.distinct, len(slope)
-        is_fit = (
-            self.is_number & (distinct >= FEWEST_CLUSTERS) & (distinct <= MOST_DISTINCT * n_rows)
-        )
-        places, found = np.flatnonzero(is_fit)[:_MOST_PARTITIONS], []
+        places, found, n_rows = self._repeating, [], len(slope)
         order, quick = np.argsort(self.times), slope
         if drifts and len(places):
             quick = np.empty_like(slope)
             quick[order] = scipy.ndimage.convolve1d(slope[order], [-0.5, 1, -0.5], axis=0)
         for j in places:
             levels, codes = np.unique(self.values[:, j], return_inverse=True)
-            # A number that mostly has one value counts something, such as a word.
-            if 2 * np.bincount(codes).max() > n_rows:
-                continue
             is_grouped = np.count_nonzero(np.diff(codes[order])) < 2 * len(levels)
             if not _is_rough(
                 codes, slope if is_grouped else quick, self.weight, LEVEL / len(places)
@@ -139,9 +135,32 @@ class Signs:
                 continue
             others = self.inputs[self.is_constant(codes)] != self.inputs[j]
             if are_many(len(levels), n_rows) or others.any():
-                steps = np.diff(levels)  # Codes go up by equal steps, and make the better name.
-                found.append((-len(levels), steps.max() > 1.01 * steps.min(), self.inputs[j]))
-        return [int(own[-1]) for own in sorted(found)]
+                found.append(j)
+        return self._finest_first(found)
+
+    def crowded(self, is_kept: np.ndarray) -> list[int]:
+        """Return the inputs with few values, within which many others are constant, some kept."""
+        found = []
+        for j in self._repeating[self.distinct[self._repeating] <= _CROWD * len(self.columns)]:
+            inputs = np.unique(self.inputs[self.is_constant(self.values[:, j])])
+            if len(inputs) >= max(_CROWD, self.distinct[j] / _CROWD) and is_kept[inputs].any():
+                found.append(j)
+        return self._finest_first(found)
+
+    @cached_property
+    def _repeating(self) -> np.ndarray:
+        """The columns that may reveal clusters. One that mostly has one value counts something."""
+        is_few = self.distinct <= MOST_DISTINCT * len(self.rows)
+        places = np.flatnonzero(self.is_number & is_few & (self.distinct >= FEWEST_CLUSTERS))
+        values = self.values[:, places := places[:_MOST_PARTITIONS]]
+        return places[(values == np.median(values, 0)).mean(0) <= 0.5]
+
+    def _finest_first(self, places: list[int]) -> list[int]:
+        def rank(j: int) -> tuple[int, bool, int]:
+            steps = np.diff(np.unique(self.values[:, j]))  # Codes rise evenly, and name best.
+            return -len(steps), steps.max() > 1.01 * steps.min(), int(self.inputs[j])
+
+        return [own[-1] for own in sorted(map(rank, places))]
 
     def is_constant(self, codes: np.ndarray) -> np.ndarray:
         """Return which columns vary, but not within the clusters of these rows."""

@@ -73,7 +73,8 @@ class Study:
         self.signs = Signs.of(encoding, task, self.blocks.keep_prob)
         self.rows = Rows(task, self.signs, noise, back)
         is_kept = encoding.by_input(self.blocks.keep_prob) > 0.5
-        self.dependence = Dependence(task, self.signs, is_kept)
+        forced = np.flatnonzero(encoding.input_mask == ALWAYS)
+        self.dependence = Dependence(task, self.signs, is_kept, forced)
         room = room_unasked if effects == "auto" else room_for_shapes
         self.room = room(encoding, task) * (effects != "linear")
         self.offers: list[Offer] = []
