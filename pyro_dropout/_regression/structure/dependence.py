@@ -72,6 +72,17 @@ class Dependence:
         kinds = self._clusters, self._drifts, self._seasons
         return any(next(proposed(slope), None) for proposed in kinds)
 
+    def repeats_lives(self, slope: np.ndarray) -> bool:
+        """Warn if a number's equal values go with one event, which any part would fit exactly."""
+        if self._times is None or not self.layout.seeks_clusters or self.layout.is_streamed:
+            return False
+        for own, codes in map(self.layout.grouping, self.signs.partitions(slope)[:_MOST_TRIED]):
+            doubt = doubt_about_copies(own.name(self.layout.cells.columns), codes, self._times)
+            if doubt and are_lives(codes, self._times):
+                warn(doubt)
+                return True
+        return False
+
     def revise(self, search: Search) -> bool:
         """Add the best of any clusters that the residuals suggest, or else tune the spreads."""
         for proposed in (self._clusters, self._slopes):
@@ -157,20 +168,9 @@ class Dependence:
             found = signs.partitions(slope, drifts=True)
         found = [j for j in dict.fromkeys(self._crowded + found) if j not in known][:_MOST_TRIED]
         offered = [*named, *(layout.clusters(*layout.grouping(j)) for j in found)]
-        if any(map(self._repeats_lives, offered)):  # A level would fit each life's time exactly.
-            self.layout = replace(layout, seeks_clusters=False, seeks_drift=False)
-            return
         counts = [part.prior.count for part in offered]  # Equal ones are likely the same clusters.
         offered = [offered[counts.index(count)] for count in dict.fromkeys(counts)]
         yield from (part for part in offered if self._crossing(part)[1] <= MOST_CROSSING)
-
-    def _repeats_lives(self, part: Part) -> bool:
-        if self._times is None or not are_lives(codes := part.codes, self._times):
-            return False
-        name = part.shared.name(self.layout.cells.columns)
-        if doubt := doubt_about_copies(name, codes, self._times):
-            warn(doubt)
-        return bool(doubt)
 
     def _slopes(self, slope: np.ndarray) -> Iterator[Part]:
         """Without them, what is constant in a cluster would be paired with the input instead."""

@@ -25,6 +25,9 @@ _FEWEST_CELLS = 20
 #: A revision is no change if the working rows move by less than this, in units of the noise.
 _SETTLED = 0.1
 
+#: With this share of y at one end, as with zeros, those rows' errors are the mean itself.
+_PILED = 0.1
+
 #: Outliers are gross if they make the noise's variance so many times what it is without them.
 _GROSS = 3.0
 
@@ -67,6 +70,8 @@ class Rows:
         self.y = array(likelihood.linked(task.y)).reshape(len(task.y), -1)[signs.rows]
         self.is_final, self.pull = False, np.zeros_like(self.y)
         self.varies = noise != "constant" and likelihood.additive and likelihood.exact
+        at_ends = (signs.weight @ (self.y == end) for end in (self.y.min(0), self.y.max(0)))
+        self.is_piled = max(map(np.max, at_ends)) > _PILED * signs.weight.sum()
         self.has_form = noise != "constant" and likelihood.varying() is not None
         is_bounded = likelihood.upper is not None or "trials" in likelihood.takes
         self.is_quasi = noise != "constant" and is_bounded
@@ -89,7 +94,7 @@ class Rows:
             return False
         now, leverage, before = search.expansion, search.leverage(), self.learned
         mean, known = search.point.mean, (leverage, search.slope, now.curvature)
-        chance = search.doubtful() if self.varies and self.is_final else 0.0
+        chance = search.doubtful() if self.varies and self.is_final and self.is_piled else 0.0
         self.pull = _pull(search.slope, now.curvature, leverage) + chance
         self.learned = self._learn(mean, *known, self.is_final, chance)
         if not (before or self.learned):
@@ -155,8 +160,8 @@ class Rows:
     ) -> Learned:
         """Unless it `is_final`, only gross outliers are dealt with.
 
-        The size goes without the part of the mean that may be `chance`. Else the rows that a
-        useless line makes look quiet would count the most, and so confirm it.
+        The size goes without what may be `chance` in the mean. Where y piles up at an end, the rows
+        that a useless line puts there would else count the most, and so confirm it.
         """
         signs, left = self.signs, 1 - leverage
         none = Learned(dispersion=self._dispersion(leverage, slope, curvature))

@@ -88,7 +88,7 @@ class Study:
             return False
         now = self.expansion
         slope = (now.slope - now.curvature * (now.point.mean - now.fitted))[self.signs.rows]
-        return (
+        return not self.dependence.repeats_lives(slope) and (
             bool(self.room and self.signs.bends(slope))
             or self.rows.are_unlike(now, slope)
             or self.dependence.is_suspected(slope)
