@@ -25,7 +25,9 @@ _FEWEST_CELLS = 20
 #: A revision is no change if the working rows move by less than this, in units of the noise.
 _SETTLED = 0.1
 
-#: With this share of y at one end, as with zeros, those rows' errors are the mean itself.
+#: With this share of y at one end, as with zeros, those rows' errors are the mean itself. A useless
+#: line in it would set their weights and limits, and so confirm itself. There the mean goes without
+#: what may be chance.
 _PILED = 0.1
 
 #: Outliers are gross if they make the noise's variance so many times what it is without them.
@@ -68,7 +70,7 @@ class Rows:
     def __init__(self, task: Task, signs: Signs, noise: str, back: np.ndarray | None) -> None:
         self.signs, self.noise, self.back, likelihood = signs, noise, back, task.likelihood
         self.y = array(likelihood.linked(task.y)).reshape(len(task.y), -1)[signs.rows]
-        self.is_final, self.pull = False, np.zeros_like(self.y)
+        self.is_final, self.pull, self.chance = False, np.zeros_like(self.y), np.zeros_like(self.y)
         self.varies = noise != "constant" and likelihood.additive and likelihood.exact
         at_ends = (signs.weight @ (self.y == end) for end in (self.y.min(0), self.y.max(0)))
         self.is_piled = max(map(np.max, at_ends)) > _PILED * signs.weight.sum()
@@ -93,10 +95,11 @@ class Rows:
         if not (self.varies or self.is_quasi or self.most_dispersion > 1.01):
             return False
         now, leverage, before = search.expansion, search.leverage(), self.learned
-        mean, known = search.point.mean, (leverage, search.slope, now.curvature)
-        chance = search.doubtful() if self.varies and self.is_final and self.is_piled else 0.0
-        self.pull = _pull(search.slope, now.curvature, leverage) + chance
-        self.learned = self._learn(mean, *known, self.is_final, chance)
+        if self.varies and self.is_final and self.is_piled:
+            self.chance = search.doubtful()
+        self.pull = _pull(search.slope, now.curvature, leverage)
+        mean = search.point.mean - self.chance
+        self.learned = self._learn(mean, leverage, search.slope, now.curvature, self.is_final)
         if not (before or self.learned):
             return False
         size = self.learned.size
@@ -117,6 +120,7 @@ class Rows:
         x, size, offset = task.x, self.learned.size, task.given_effects().offset
         mean = array(x.times(as_tensor(weights[:-1]).to(x.device))) + weights[-1]
         mean += 0 if offset is None else array(offset).reshape(len(mean), -1)
+        mean[self.signs.rows] -= self.chance
         pull = np.zeros_like(mean)
         pull[self.signs.rows] = self.pull
         factor = size.of(x, self._turned(mean - pull)) if size else 1.0
@@ -150,19 +154,9 @@ class Rows:
         return size, size.of(signs.column, known[2]) if size else 1.0
 
     def _learn(
-        self,
-        mean: Any,
-        leverage: Any,
-        slope: Any,
-        curvature: Any,
-        is_final: bool,
-        chance: Any = 0.0,
+        self, mean: Any, leverage: Any, slope: Any, curvature: Any, is_final: bool
     ) -> Learned:
-        """Unless it `is_final`, only gross outliers are dealt with.
-
-        The size goes without what may be `chance` in the mean. Where y piles up at an end, the rows
-        that a useless line puts there would else count the most, and so confirm it.
-        """
+        """Unless it `is_final`, only gross outliers are dealt with."""
         signs, left = self.signs, 1 - leverage
         none = Learned(dispersion=self._dispersion(leverage, slope, curvature))
         if self.is_quasi:
@@ -172,9 +166,10 @@ class Rows:
         if not self.varies or is_few or np.median(abs(errors)) < MIN_SCALE / 10:
             return none
         # The size goes by what the other rows predict, which a row's own error does not move.
-        others = mean - _pull(slope, curvature, leverage) - chance
-        apart = errors / left**0.5 + chance
-        size, factor = self._size(apart, others, signs, weight) if is_final else (None, 1.0)
+        others = mean - _pull(slope, curvature, leverage)
+        size, factor = (
+            self._size(errors / left**0.5, others, signs, weight) if is_final else (None, 1.0)
+        )
         errors, learned = errors / factor, none._replace(size=size)
         if not self.has_form:
             return learned
