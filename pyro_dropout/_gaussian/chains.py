@@ -94,6 +94,11 @@ def run_chains(
     budget -= cost + run(1, sweeps)[1]
     while True:
         chains, cost, is_full = run(BATCHES, sweeps)
+        if np.isnan(chains.keep_prob).any() or np.isnan(chains.mean).any():
+            raise ValueError(
+                "The sampler lost its precision, among inputs that are all but copies of each "
+                "other. Leave some of them out."
+            )
         budget -= cost
         wanted = (chains.keep_prob_se.max(initial=0) / tolerance) ** 2
         affordable = min(budget / cost, MOST_SWEEPS / sweeps)

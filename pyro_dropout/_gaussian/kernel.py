@@ -113,18 +113,13 @@ def _slopes(r: Regression, s: State, k: int, column: int) -> None:
     """Leave a column's regression on the kept ones in the first of `rows`."""
     n = s.size[0]
     slopes, products = s.rows[0], s.rows[1]
-    # Among near-copies in a nearly perfect fit, the inverse's rounding needs a second pass.
-    for again in range(1 + (r.information[k, column, column] * s.variance[column] > 1e4)):
-        for i in range(n):
-            left = r.information[k, column, s.kept[i]]
-            for j in range(n * again):
-                left -= r.information[k, s.kept[i], s.kept[j]] * slopes[j]
-            products[i] = left - slopes[i] / s.variance[s.kept[i]] if again else left
-        for i in range(n):
-            total, inverse = slopes[i] if again else 0.0, s.inverse[k, i]
-            for j in range(n):
-                total += inverse[j] * products[j]
-            slopes[i] = total
+    for i in range(n):
+        products[i] = r.information[k, column, s.kept[i]]
+    for i in range(n):
+        total, inverse = 0.0, s.inverse[k, i]
+        for j in range(n):
+            total += inverse[j] * products[j]
+        slopes[i] = total
 
 
 @_compiled
@@ -132,7 +127,7 @@ def _add(r: Regression, s: State, column: int) -> None:
     n, slopes = s.size[0], s.rows[0, : s.size[0]]
     for k in range(len(s.error) * (r.dof > 0)):
         # Beside its own copies a column gets no prior so wide that rounding would exceed the noise.
-        least = 1e-14 * r.total[k] / (r.dof * s.noise[k]) * r.information[k, column, column]
+        least = 1e-13 * r.total[k] / (r.dof * s.noise[k]) * r.information[k, column, column]
         least -= max(s.left[k, column], 0.0)
         if least * s.variance[column] > 1:
             s.variance[column] = 1 / least

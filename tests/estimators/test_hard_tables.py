@@ -148,6 +148,16 @@ def test_a_year_is_predicted_from_others_that_are_all_but_the_same(step):
         assert np.std(model.predict(X) - y) < 1e-3 * y.std()
 
 
+@pytest.mark.parametrize("noise", [1e-4, 0.1])
+def test_smooth_spectra_are_fitted_however_small_the_noise(noise):
+    waves = np.cos(np.outer(range(20), np.linspace(0, np.pi, 100))) * 0.5 ** np.arange(20)[:, None]
+    for rng in map(np.random.default_rng, range(3)):
+        X = rng.normal(size=(200, 20)) @ waves
+        y = X[:, [10, 40, 45]] @ [1, 8, -8] + noise * rng.normal(size=200)
+        model = DropoutRegressor().fit(X[:150], y[:150])
+        assert np.std(model.predict(X[150:]) - y[150:]) < 1.5 * noise + 0.01
+
+
 def test_a_huge_effect_does_not_hide_small_ones(rng):
     X, noise = rng.normal(size=(400, 50)), rng.normal(size=400)
     y = X[:, 1:9].sum(1) / 5 + noise
