@@ -127,7 +127,7 @@ def _add(r: Regression, s: State, column: int) -> None:
     n, slopes = s.size[0], s.rows[0, : s.size[0]]
     for k in range(len(s.error) * (r.dof > 0)):
         # Beside its own copies a column gets no prior so wide that rounding would exceed the noise.
-        least = 1e-13 * r.total[k] / (r.dof * s.noise[k]) * r.information[k, column, column]
+        least = 1e-12 * r.total[k] / (r.dof * s.noise[k]) * r.information[k, column, column]
         least -= max(s.left[k, column], 0.0)
         if least * s.variance[column] > 1:
             s.variance[column] = 1 / least
