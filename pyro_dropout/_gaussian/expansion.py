@@ -187,6 +187,10 @@ class Expansion:
         pairs = zip(self.nuisances, (predictor - self.fitted).T, strict=True)
         return np.column_stack([own.best(moved) for own, moved in pairs])[: self.latent.z.shape[1]]
 
+    def with_effects(self, predictor: np.ndarray) -> np.ndarray:
+        """Add any latent `effects` to a predictor."""
+        return predictor + self.latent.z @ self.effects(predictor) if self.latent else predictor
+
     def variance_without(self, columns: np.ndarray) -> np.ndarray:
         """Return the predictor's variance from all other columns, ``(n_rows, k)``."""
         var = self.weight_var.copy()
@@ -267,19 +271,18 @@ class Expansion:
 
         The weights' doubt is spread evenly over the rows, and `var` is added to it.
         """
-        mean = self.predictor(gaussian.weights)
-        mean = mean + self.latent.z @ self.effects(mean) if self.latent else mean
+        mean = self.with_effects(self.predictor(gaussian.weights))
         slope = self.slope - self.curvature * (mean - self.fitted)
         var = np.zeros_like(mean) + var + (gaussian.dof + self.has_bias) / self.curvature.sum(0)
-        longest = np.inf if self.outcome.is_additive else _LONGEST_STEP
-        mean = mean.clip(self.point.mean - longest, self.point.mean + longest)
-        return Point(mean, var.clip(max=self.point.var + 2 * longest)), slope
+        return Point(mean, var) if self.outcome.is_additive else self._near(Point(mean, var)), slope
 
     def within_reach(self, point: Point) -> Point:
         """Hold a predictor to where an expansion is sound. Cut points and hazards stay as they
         are, and suit only one that is near the present predictor."""
-        if not self.own:
-            return self.outcome.bounded(point)
+        return self._near(point) if self.own else self.outcome.bounded(point)
+
+    def _near(self, point: Point) -> Point:
+        """Hold a predictor to one step from the present one."""
         (mean, var), step = self.point, _LONGEST_STEP
         return Point(point.mean.clip(mean - step, mean + step), point.var.clip(max=var + 2 * step))
 

@@ -113,10 +113,8 @@ def _towards(expansion: Expansion, blocks: Blocks, sampled: Sampled) -> Expansio
     # Rows that the kept columns explain with ease have no curvature, so that dropping the one
     # that separates them would seem to cost nothing (Hauck & Donner 1977).
     mean, var = sampled.point(expansion)
-    if tuned.latent:
-        expansion = replace(expansion, latent=tuned.latent, outcome=tuned.outcome)
-        mean = mean + tuned.latent.z @ expansion.effects(mean)
-    point = Point(mean, var + effects_variance(expansion))
+    expansion = replace(expansion, latent=tuned.latent, outcome=tuned.outcome)
+    point = Point(expansion.with_effects(mean), var + effects_variance(expansion))
     return expansion.at(expansion.within_reach(point), _STEP)
 
 

@@ -59,7 +59,7 @@ def fit_additive(encoding: Encoding, task: Task, guide: Any, effects: str, noise
     additions = _adopt(encoding, parts, layout.labels, found)
     if study and study.predicts_plainly and found.selection.sampled:
         found, learned = for_prediction(found, encoding, study)
-        kept = [part for part in parts if any(part.shared is own for own in encoding.shared)]
+        kept = [parts[i] for i in study.dependence.places_of(encoding.shared)]
         task = replace(task, clusters=study.dependence.joined(kept, slice(None)))
     additions += [words.of_excess(learned.excess)] * (learned.excess > 1)
     form = learned.form

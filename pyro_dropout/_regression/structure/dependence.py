@@ -63,6 +63,10 @@ class Dependence:
         rows = self.signs.rows if rows is None else rows
         return Clusters.of([(part.z[rows], part.prior) for part in parts]) if parts else None
 
+    def places_of(self, shared: list[Any]) -> list[int]:
+        """Return the places of the `parts` that go by these."""
+        return [i for i, part in enumerate(self.parts) if any(part.shared is own for own in shared)]
+
     def as_in(self, expansion: Expansion) -> list[Part]:
         """Return the `parts` with an expansion's priors."""
         priors = cast(Clusters, expansion.latent).parts if self.parts else []

@@ -64,7 +64,7 @@ def for_prediction(found: Found, encoding: Encoding, study: Study) -> tuple[Foun
     columns, weights[width:-1] = np.flatnonzero(variance), 0
 
     now = found.expansion.narrowed(columns, weights, signs.rows)
-    kept = [i for i, part in enumerate(parts) if any(part.shared is own for own in encoding.shared)]
+    kept = study.dependence.places_of(encoding.shared)
     clusters = study.plain.latent
     if sum(parts[i].prior.size for i in kept) != (clusters.z.shape[1] if clusters else 0):
         clusters = study.dependence.joined([study.dependence.as_in(now)[i] for i in kept])
